@@ -1,0 +1,66 @@
+"""A block is a run of consecutive cells, dense or sparse: the unit that every primitive works on."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any, TypeAlias
+
+Array: TypeAlias = Any
+"""An array of a backend's namespace."""
+
+
+@dataclass(frozen=True)
+class Csr:
+    """Compressed sparse rows. A row holds a gene at most once, in any order."""
+
+    data: Array
+    indices: Array  # int32
+    indptr: Array  # int64, from 0
+    n_genes: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.indptr.shape[0] - 1, self.n_genes
+
+    @property
+    def dtype(self) -> Any:
+        return self.data.dtype
+
+
+Block: TypeAlias = Array | Csr
+"""Float32 or float64 values; C-contiguous if dense."""
+
+
+def map_arrays(function: Callable[[Array], Array], block: Block) -> Block:
+    """Apply a function, such as a copy to another device, to each array of a block."""
+    if isinstance(block, Csr):
+        return Csr(function(block.data), function(block.indices), function(block.indptr), block.n_genes)
+    return function(block)
+
+
+def take_cells(xp: Any, block: Block, cells: Array) -> Block:
+    """Copy some rows of a block."""
+    if not isinstance(block, Csr):
+        return xp.take(block, cells, axis=0)
+    starts = xp.take(block.indptr, cells)
+    lengths = xp.take(block.indptr, cells + 1) - starts
+    indptr = xp.cumulative_sum(lengths, include_initial=True)
+    entries = xp.repeat(starts - indptr[:-1], lengths)
+    entries += xp.arange(entries.shape[0], device=entries.device)
+    return Csr(xp.take(block.data, entries), xp.take(block.indices, entries), indptr, block.n_genes)
+
+
+def concatenate(xp: Any, blocks: Sequence[Block]) -> Block:
+    """Join blocks of one kind, top to bottom."""
+    if len(blocks) == 1:
+        return blocks[0]
+    if not isinstance(blocks[0], Csr):
+        return xp.concat(blocks)
+    offsets = accumulate((block.data.shape[0] for block in blocks), initial=0)
+    row_ends = [block.indptr[1:] + offset for block, offset in zip(blocks, offsets, strict=False)]
+    return Csr(
+        xp.concat([block.data for block in blocks]),
+        xp.concat([block.indices for block in blocks]),
+        xp.concat([blocks[0].indptr[:1], *row_ends]),
+        blocks[0].n_genes,
+    )

@@ -1,0 +1,140 @@
+"""The CPU backend: NumPy arrays, and numba kernels over one run of rows per thread."""
+
+from typing import Any
+
+import array_api_compat.numpy
+import numpy as np
+import scipy.sparse
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import cpu_kernels as kernels
+from cobra_gpu.backend.blocks import Array, Block, Csr
+from cobra_gpu.backend.choice import cpu
+from cobra_gpu.backend.host_memory import free_host_bytes
+from cobra_gpu.backend.interface import Backend
+from cobra_gpu.backend.threads import in_pieces
+
+DENSE_ENOUGH = 0.25  # above this share of stored values, BLAS on dense tiles beats the sparse products
+
+
+class Cpu(Backend):
+    name = "cpu"
+    xp = array_api_compat.numpy
+    device = "cpu"
+    tile_values = 1 << 21
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cpu, ()
+
+    def owns(self, array: Any) -> bool:
+        return isinstance(array, np.ndarray)
+
+    def contiguous(self, array: Array) -> Array:
+        return np.asarray(array, order="C")
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return array
+
+    def free_bytes(self) -> int:
+        return free_host_bytes()
+
+    def block_values(self, *, resident: bool) -> int:
+        return 1 << 22  # small enough for the allocator to reuse a temporary block's pages
+
+    def add_sums(self, block: Block, groups: Array, weights: Array, squared: bool, out: Array) -> None:
+        stored = self.stored(block)
+        order = np.argsort(groups.astype(np.min_scalar_type(len(out))), kind="stable")  # a radix sort
+
+        def piece(start: int, stop: int) -> tuple[Array, Array]:
+            spare = np.zeros(out.shape[1:])
+            kernels.add_sums(*stored, order[start:stop], groups, weights, squared, spare, out)
+            return groups[order[start]], spare
+
+        for group, spare in in_pieces(piece, len(order), stored[0].size * weights.shape[1]):
+            out[group] += spare
+
+    def subtract(self, block: Block, groups: Array, weights: Array, table: Array, out: Array) -> None:
+        stored = self.stored(block)
+
+        def piece(start: int, stop: int) -> None:
+            kernels.subtract(*stored, start, stop, groups, weights, table, np.empty(out.shape[1]), out)
+
+        in_pieces(piece, len(out), out.size * weights.shape[1])
+
+    def survey(self, block: Block, out: Array) -> None:
+        values, _, offsets = self.stored(block)
+        in_pieces(lambda *rows: kernels.survey(values, offsets, *rows, out), len(out), values.size)
+
+    def log1p(self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array) -> Block:
+        stored = self.stored(block)
+        out = np.empty_like(stored[0])
+
+        def piece(start: int, stop: int) -> None:
+            known = np.empty(kernels.SMALL_COUNTS)
+            kernels.log1p(*stored, start, stop, cell_factors, groups, gene_factors, known, out)
+
+        in_pieces(piece, len(groups), out.size)
+        return self.with_values(block, out)
+
+    def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
+        values, genes = np.empty_like(block.data), np.empty_like(block.indices)
+        lengths = np.zeros_like(block.indptr)
+
+        def piece(start: int, stop: int) -> slice:
+            end = kernels.take_genes(*self.stored(block), start, stop, position, values, genes, lengths[1:])
+            return slice(block.indptr[start], end)
+
+        kept = in_pieces(piece, block.shape[0], values.size)
+        values, genes = (np.concatenate([array[run] for run in kept]) for array in (values, genes))
+        return Csr(values, genes, np.cumsum(lengths), n_genes)
+
+    def widen(self, block: Block, start: int, out: Array) -> None:
+        values, genes, offsets = self.stored(block)
+        in_pieces(lambda *rows: kernels.widen(values, genes, offsets[start:], *rows, out), len(out), out.size)
+
+    def matmul(self, block: Block, right: Array, out: Array) -> None:
+        if not _is_thin(block):
+            return super().matmul(block, right, out)
+        stored, work = self.stored(block), block.data.size * right.shape[1]
+        in_pieces(lambda *rows: kernels.sparse_matmul(*stored, *rows, right, out), len(out), work)
+        return None
+
+    def add_rmatmul(self, block: Block, right: Array, out: Array) -> None:
+        if not _is_thin(block):
+            return super().add_rmatmul(block, right, out)
+
+        def piece(start: int, stop: int) -> Array:
+            total = np.zeros_like(out) if start else out
+            kernels.add_sparse_rmatmul(*self.stored(block), start, stop, right, total)
+            return total
+
+        for total in in_pieces(piece, len(right), block.data.size * right.shape[1])[1:]:
+            out += total
+        return None
+
+    def add_gram(self, block: Block, right: Array | None, out: Array) -> None:
+        if right is None or not _is_thin(block):
+            return super().add_gram(block, right, out)
+        product = np.empty((block.shape[0], right.shape[1]))
+        self.matmul(block, right, product)
+        return self.add_rmatmul(block, product, out)
+
+    def tidy(self, block: Csr) -> Csr:
+        """The block with repeated entries added up. The kernels trust what has passed this check."""
+        n_cells, n_genes = block.shape
+
+        def piece(start: int, stop: int) -> tuple[int, int]:
+            return kernels.count_faults(block.indices, block.indptr, start, stop, np.full(n_genes, -1))
+
+        repeated, outside = np.sum(in_pieces(piece, n_cells, block.indices.size), axis=0)
+        if outside:
+            raise ValueError(f"The sparse matrix is damaged: it has entries outside its {n_genes:,} genes.")
+        if not repeated:
+            return block
+        merged = scipy.sparse.csr_array((block.data, block.indices, block.indptr), block.shape, copy=True)
+        merged.sum_duplicates()
+        return Csr(merged.data, merged.indices.astype(np.int32), merged.indptr.astype(np.int64), n_genes)
+
+
+def _is_thin(block: Block) -> bool:
+    return isinstance(block, Csr) and block.data.size < DENSE_ENOUGH * block.shape[0] * block.n_genes

@@ -1,0 +1,227 @@
+"""The CPU's primitives, as serial numba kernels over a run of rows.
+
+A block arrives as flat `values`, their `genes` and the rows' `offsets`. For a dense block `genes` is None,
+and numba compiles only that branch. Plain loops compile several times faster than array expressions.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+
+from cobra_gpu.backend.blocks import Array
+
+SMALL_COUNTS = 32
+
+
+def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    def compile_lazily(function: Callable[..., Any]) -> Any:
+        try:
+            return numba.njit(function, nogil=True, cache=True, error_model="numpy", **options)
+        except RuntimeError:  # no writable cache folder: compile in each process
+            return numba.njit(function, nogil=True, error_model="numpy", **options)
+
+    return compile_lazily
+
+
+@kernel()
+def add_sums(
+    values: Array,
+    genes: Array | None,
+    offsets: Array,
+    cells: Array,
+    groups: Array,
+    weights: Array,
+    squared: bool,
+    spare: Array,
+    out: Array,
+) -> None:
+    """`cells` are sorted by group. Their first group may be another thread's last, so it goes to `spare`."""
+    for cell in cells:
+        group = groups[cell]
+        sums = spare if group == groups[cells[0]] else out[group]
+        row = values[offsets[cell] : offsets[cell + 1]]
+        for k in range(weights.shape[1]):
+            weight, total = weights[cell, k], sums[k]
+            if genes is None:
+                for j in range(row.size):
+                    total[j] += weight * row[j] * (row[j] if squared else 1.0)
+            else:
+                where = genes[offsets[cell] : offsets[cell + 1]]
+                for j in range(row.size):
+                    total[np.uint32(where[j])] += weight * row[j] * (row[j] if squared else 1.0)
+
+
+@kernel()
+def subtract(
+    values: Array,
+    genes: Array | None,
+    offsets: Array,
+    start: int,
+    stop: int,
+    groups: Array,
+    weights: Array,
+    table: Array,
+    effect: Array,
+    out: Array,
+) -> None:
+    for cell in range(start, stop):
+        effects, row, result = table[groups[cell]], values[offsets[cell] : offsets[cell + 1]], out[cell]
+        weight, term = weights[cell, 0], effects[0]
+        for j in range(effect.size):
+            effect[j] = weight * term[j]
+        for k in range(1, weights.shape[1]):
+            weight, term = weights[cell, k], effects[k]
+            for j in range(effect.size):
+                effect[j] += weight * term[j]
+        if genes is None:
+            for j in range(effect.size):
+                result[j] = row[j] - effect[j]
+        else:
+            for j in range(effect.size):
+                result[j] = 0.0 - effect[j]
+            where = genes[offsets[cell] : offsets[cell + 1]]
+            for j in range(row.size):
+                gene = np.uint32(where[j])
+                result[gene] = row[j] - effect[gene]
+
+
+@kernel(fastmath={"reassoc", "nsz"})
+def survey(values: Array, offsets: Array, start: int, stop: int, out: Array) -> None:
+    for cell in range(start, stop):
+        row = values[offsets[cell] : offsets[cell + 1]]
+        total, negative, fractional = 0.0, False, False
+        for j in range(row.size):
+            total += row[j]
+            negative |= row[j] < 0
+            fractional |= row[j] != np.floor(row[j])
+        highest = 0.0
+        for j in range(row.size):
+            if row[j] > highest:
+                highest = row[j]
+        out[cell, 0], out[cell, 1], out[cell, 2], out[cell, 3] = total, negative, highest, fractional
+
+
+@kernel()
+def log1p(
+    values: Array,
+    genes: Array | None,
+    offsets: Array,
+    start: int,
+    stop: int,
+    cell_factors: Array,
+    groups: Array,
+    gene_factors: Array,
+    known: Array,
+    out: Array,
+) -> None:
+    """A cell's counts are mostly a few small numbers, so `known` keeps their logarithms."""
+    for cell in range(start, stop):
+        first, last = offsets[cell], offsets[cell + 1]
+        row, result, factors = values[first:last], out[first:last], gene_factors[groups[cell]]
+        for count in range(SMALL_COUNTS):
+            known[count] = -1.0
+        for j in range(row.size):
+            value = row[j]
+            count = np.uint32(value) if 0 <= value < SMALL_COUNTS else np.uint32(0)
+            if count == value:
+                if known[count] < 0:
+                    known[count] = np.log1p(value * cell_factors[cell])
+                log = known[count]
+            else:
+                log = np.log1p(value * cell_factors[cell])
+            if genes is None:
+                result[j] = log * factors[j]
+            else:
+                result[j] = log * factors[np.uint32(genes[np.uint64(first + j)])]
+
+
+@kernel()
+def widen(values: Array, genes: Array | None, offsets: Array, start: int, stop: int, out: Array) -> None:
+    for cell in range(start, stop):
+        row, result = values[offsets[cell] : offsets[cell + 1]], out[cell]
+        if genes is None:
+            for j in range(row.size):
+                result[j] = row[j]
+        else:
+            for j in range(result.size):
+                result[j] = 0.0
+            where = genes[offsets[cell] : offsets[cell + 1]]
+            for j in range(row.size):
+                result[np.uint32(where[j])] = row[j]
+
+
+@kernel()
+def take_genes(
+    values: Array,
+    genes: Array,
+    offsets: Array,
+    start: int,
+    stop: int,
+    position: Array,
+    kept_values: Array,
+    kept_genes: Array,
+    lengths: Array,
+) -> int:
+    """Pack the kept entries from ``offsets[start]`` on, without a branch, and return where they end."""
+    end = offsets[start]
+    for cell in range(start, stop):
+        before = end
+        row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
+        for j in range(row.size):
+            gene = position[np.uint32(where[j])]
+            kept_values[np.uint64(end)], kept_genes[np.uint64(end)] = row[j], gene
+            end += gene >= 0
+        lengths[cell] = end - before
+    return end
+
+
+@kernel()
+def sparse_matmul(
+    values: Array, genes: Array, offsets: Array, start: int, stop: int, right: Array, out: Array
+) -> None:
+    """Four entries at a time, so that each load and store of the result serves four products."""
+    for cell in range(start, stop):
+        row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
+        result = out[cell]
+        for k in range(result.size):
+            result[k] = 0.0
+        for j in range(0, row.size - 3, 4):
+            a, b, c, d = right[where[j]], right[where[j + 1]], right[where[j + 2]], right[where[j + 3]]
+            p, q, r, s = row[j], row[j + 1], row[j + 2], row[j + 3]
+            for k in range(result.size):
+                result[k] += (p * a[k] + q * b[k]) + (r * c[k] + s * d[k])
+        for j in range(row.size - row.size % 4, row.size):
+            a, p = right[where[j]], row[j]
+            for k in range(result.size):
+                result[k] += p * a[k]
+
+
+@kernel()
+def add_sparse_rmatmul(
+    values: Array, genes: Array, offsets: Array, start: int, stop: int, right: Array, out: Array
+) -> None:
+    for cell in range(start, stop):
+        row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
+        factors = right[cell]
+        for j in range(row.size):
+            total, value = out[np.uint32(where[j])], row[j]
+            for k in range(factors.size):
+                total[k] += value * factors[k]
+
+
+@kernel()
+def count_faults(genes: Array, offsets: Array, start: int, stop: int, last_cell: Array) -> tuple[int, int]:
+    """How many entries repeat a gene of their row, and how many name no gene."""
+    repeated = outside = 0
+    for cell in range(start, stop):
+        where = genes[offsets[cell] : offsets[cell + 1]]
+        for j in range(where.size):
+            gene = np.uint32(where[j])
+            if gene < last_cell.size:
+                repeated += last_cell[gene] == cell
+                last_cell[gene] = cell
+            else:
+                outside += 1
+    return repeated, outside

@@ -1,0 +1,116 @@
+"""The CUDA backend: the launch geometry of the kernels in ``kernels.cu``."""
+
+from contextlib import AbstractContextManager
+from math import ceil
+from typing import Any
+
+from numpy.typing import NDArray
+
+from cobra_gpu.backend.blocks import Array, Block, Csr
+from cobra_gpu.backend.card import Card
+from cobra_gpu.backend.choice import cuda
+from cobra_gpu.backend.interface import Backend
+from cobra_gpu.backend.launcher import THREADS, launch
+
+THREAD_BLOCKS = 4096  # enough to fill a large card a few times over
+SPARE_VALUES = 1 << 24
+SHORTEST_SEGMENT = 32
+
+
+class Cuda(Backend):
+    name = "cuda"
+    tile_values = 1 << 25
+
+    def __init__(self, card: Card) -> None:
+        self.card, self.xp, self.device = card, card.xp, card.device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return cuda, ()  # a Dask worker computes on its own card
+
+    def owns(self, array: Any) -> bool:
+        return self.card.owns(array)
+
+    def contiguous(self, array: Array) -> Array:
+        return self.card.contiguous(array)
+
+    def to_host(self, array: Array) -> NDArray[Any]:
+        return self.card.to_host(array)
+
+    def free_bytes(self) -> int:
+        return self.card.free_bytes()
+
+    def block_values(self, *, resident: bool) -> int:
+        """A block in flight, its neighbours and their temporaries take at most half the free memory.
+
+        The floor serves a card whose memory is all in another allocator's pool. Blocks that cross the bus
+        stay small, so that their copies overlap with computing.
+        """
+        fitting = 1 << (max(self.free_bytes() // 128, 1 << 24).bit_length() - 1)
+        return min(fitting, 1 << 29 if resident else 1 << 25)
+
+    def active(self) -> AbstractContextManager[Any]:
+        return self.card.active()
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        return self.card.upload(array)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        return self.card.download(array)
+
+    def synchronize(self) -> None:
+        self.card.synchronize()
+
+    def add_sums(self, block: Block, groups: Array, weights: Array, squared: bool, out: Array) -> None:
+        (n_cells, n_genes), n_weights = block.shape, weights.shape[1]
+        gene_tiles = 1 if isinstance(block, Csr) else ceil(n_genes / THREADS)
+        wanted = max(1, min(THREAD_BLOCKS // gene_tiles, SPARE_VALUES // (n_weights * n_genes)))
+        segment = max(SHORTEST_SEGMENT, ceil(n_cells / wanted))
+        n_segments = ceil(n_cells / segment)
+
+        cells = self.xp.argsort(groups, stable=True)
+        sorted_groups = self.xp.take(groups, cells)
+        spare = self.zeros((n_segments, n_weights, n_genes))
+        rest = cells, sorted_groups, weights, n_cells, n_genes, n_weights, segment, squared, spare, out
+        if isinstance(block, Csr):
+            self._launch("add_sparse_sums", block, (n_segments,), *self.stored(block), *rest)
+        else:
+            self._launch("add_dense_sums", block, (gene_tiles, n_segments), block, *rest)
+        width = n_weights * n_genes
+        grid = (ceil(width / THREADS),)
+        self._launch("add_spares", block, grid, spare, sorted_groups, n_segments, segment, width, out)
+
+    def subtract(self, block: Block, groups: Array, weights: Array, table: Array, out: Array) -> None:
+        (n_cells, n_genes), sparse = block.shape, isinstance(block, Csr)
+        stored = self.stored(block) if sparse else (block, None, None)
+        rest = groups, weights, table, n_genes, weights.shape[1], sparse, out
+        self._launch("subtract", block, (n_cells,), *stored, *rest)
+
+    def survey(self, block: Block, out: Array) -> None:
+        values, _, offsets = self.stored(block)
+        self._launch("survey", block, (block.shape[0],), values, offsets, out)
+
+    def log1p(self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array) -> Block:
+        (n_cells, n_genes), stored = block.shape, self.stored(block)
+        out = self.xp.empty_like(stored[0])
+        rest = cell_factors, groups, gene_factors, n_genes, out
+        self._launch("scaled_log1p", block, (n_cells,), *stored, *rest)
+        return self.with_values(block, out)
+
+    def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
+        xp = self.xp
+        genes = xp.take(position, block.indices)
+        (kept,) = xp.nonzero(genes >= 0)
+        indptr = xp.searchsorted(kept, block.indptr)
+        return Csr(xp.take(block.data, kept), xp.take(genes, kept), indptr, n_genes)
+
+    def widen(self, block: Block, start: int, out: Array) -> None:
+        n_cells, n_genes = out.shape
+        if isinstance(block, Csr):
+            out[...] = 0.0
+            offsets = block.indptr[start:]
+            self._launch("scatter", block, (n_cells,), block.data, block.indices, offsets, n_genes, out)
+        else:
+            out[...] = block[start : start + n_cells, :]
+
+    def _launch(self, kernel: str, block: Block, grid: tuple[int, ...], *arguments: Any) -> None:
+        launch(self.card, kernel, "double" if block.dtype == self.xp.float64 else "float", grid, *arguments)

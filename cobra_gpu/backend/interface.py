@@ -1,0 +1,153 @@
+"""What a device must provide.
+
+Primitives take a block, then arrays with a row per cell, then arrays that all cells share. They compute in
+float64, in a fixed order, and round once to the block's dtype. None of them knows about a method.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from cobra_gpu.backend.blocks import Array, Block, Csr
+
+
+class Backend(ABC):
+    """An array-API namespace, a device of it, and the primitives that the standard lacks or runs slowly."""
+
+    name: str
+    xp: Any
+    device: Any
+    tile_values: int
+    """How many values of a block are widened to float64 at a time, for a matrix product."""
+
+    # Arrays
+
+    def asarray(self, array: Any, dtype: DTypeLike | None = None) -> Array:
+        """A C-contiguous array on this device, copied only if it must be."""
+        kind = None if dtype is None else self.dtype(dtype)
+        return self.contiguous(self.xp.asarray(array, dtype=kind, device=self.device))
+
+    def empty(self, shape: tuple[int, ...], dtype: DTypeLike = "float64") -> Array:
+        return self.xp.empty(shape, dtype=self.dtype(dtype), device=self.device)
+
+    def zeros(self, shape: tuple[int, ...], dtype: DTypeLike = "float64") -> Array:
+        return self.xp.zeros(shape, dtype=self.dtype(dtype), device=self.device)
+
+    def dtype(self, dtype: DTypeLike) -> Any:
+        """This namespace's name for a NumPy dtype."""
+        return getattr(self.xp, np.dtype(dtype).name)
+
+    @abstractmethod
+    def owns(self, array: Any) -> bool:
+        """Whether the array is on this device."""
+
+    @abstractmethod
+    def contiguous(self, array: Array) -> Array: ...
+
+    @abstractmethod
+    def to_host(self, array: Array) -> NDArray[Any]: ...
+
+    # Memory and streams
+
+    @abstractmethod
+    def free_bytes(self) -> int: ...
+
+    @abstractmethod
+    def block_values(self, *, resident: bool) -> int:
+        """How many values a block should hold, for data that is on this device or has to be brought."""
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context in which this backend's arrays may be used."""
+        return nullcontext()
+
+    def upload(self, array: NDArray[Any]) -> Array:
+        """Like `asarray`, for a large array, from a thread that runs beside the computation."""
+        return self.asarray(array)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        """Like `to_host`, for a large array, from a thread that runs beside the computation."""
+        return self.to_host(array)
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Wait for the work that this thread has queued."""
+
+    # Primitives
+
+    @abstractmethod
+    def add_sums(self, block: Block, groups: Array, weights: Array, squared: bool, out: Array) -> None:
+        """``out[groups[i], k] += weights[i, k] * block[i]``, or the squares of the block's values."""
+
+    @abstractmethod
+    def subtract(self, block: Block, groups: Array, weights: Array, table: Array, out: Array) -> None:
+        """``out[i] = block[i] - weights[i] @ table[groups[i]]``. A dense block may be its own `out`."""
+
+    @abstractmethod
+    def survey(self, block: Block, out: Array) -> None:
+        """``out[i]`` is row i's sum, 1 if a value is negative, ``max(0, row)``, and 1 if one is fractional."""
+
+    @abstractmethod
+    def log1p(self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array) -> Block:
+        """``log1p(block[i] * cell_factors[i]) * gene_factors[groups[i]]``. Sparse stays sparse."""
+
+    @abstractmethod
+    def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
+        """Move each gene to its position, and drop those whose position is negative."""
+
+    def take_genes(self, block: Block, genes: Array, position: Array) -> Block:
+        """``block[:, genes]``, where `position` is the inverse of `genes`."""
+        if isinstance(block, Csr):
+            return self.take_sparse_genes(block, position, genes.shape[0])
+        return self.contiguous(self.xp.take(block, genes, axis=1))
+
+    # Matrix products, which the device's BLAS does on float64 tiles
+
+    def matmul(self, block: Block, right: Array, out: Array) -> None:
+        """``out = block @ right``."""
+        for rows, tile in self.tiles(block):
+            out[rows, :] = tile @ right
+
+    def add_rmatmul(self, block: Block, right: Array, out: Array) -> None:
+        """``out += block.T @ right``."""
+        for rows, tile in self.tiles(block):
+            out += (right[rows, :].T @ tile).T
+
+    def add_gram(self, block: Block, right: Array | None, out: Array) -> None:
+        """``out += block.T @ block @ right``; without `right`, the Gram matrix itself."""
+        for _, tile in self.tiles(block):
+            out += tile.T @ tile if right is None else ((tile @ right).T @ tile).T
+
+    def tiles(self, block: Block) -> Iterator[tuple[slice, Array]]:
+        """The block as dense float64 runs of rows, each valid until the next is drawn."""
+        n_cells, n_genes = block.shape
+        if not isinstance(block, Csr) and block.dtype == self.xp.float64:
+            yield slice(0, n_cells), block
+            return
+        height = max(1, min(n_cells, self.tile_values // n_genes))
+        buffer = self.empty((height, n_genes))
+        for start in range(0, n_cells, height):
+            stop = min(start + height, n_cells)
+            tile = buffer[: stop - start, :]
+            self.widen(block, start, tile)
+            yield slice(start, stop), tile
+
+    @abstractmethod
+    def widen(self, block: Block, start: int, out: Array) -> None:
+        """Fill `out` with the block's rows from `start` on, as dense float64."""
+
+    def stored(self, block: Block) -> tuple[Array, Array | None, Array]:
+        """A block's flat values, their genes (None if dense) and row offsets: one layout for both kinds."""
+        if isinstance(block, Csr):
+            return block.data, block.indices, block.indptr
+        n_cells, n_genes = block.shape
+        offsets = self.xp.arange(0, (n_cells + 1) * n_genes, n_genes, dtype=self.xp.int64, device=self.device)
+        return self.xp.reshape(block, (-1,)), None, offsets
+
+    def with_values(self, block: Block, values: Array) -> Block:
+        """The block's layout around other flat values."""
+        if isinstance(block, Csr):
+            return Csr(values, block.indices, block.indptr, block.n_genes)
+        return self.xp.reshape(values, block.shape)
