@@ -1,0 +1,126 @@
+"""A Dask array as a matrix. Each task runs the local loop on one row chunk."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import accumulate, pairwise
+from operator import add
+from typing import Any, ClassVar
+
+import dask
+import dask.array
+import numpy as np
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import Array, Backend
+from cobra_gpu.backend.blocks import concatenate
+from cobra_gpu.matrices.containers import dense_like, join_genes, local_matrix
+from cobra_gpu.matrices.local import LocalMatrix
+from cobra_gpu.matrices.matrix import Matrix
+from cobra_gpu.matrices.sources import block_source
+from cobra_gpu.matrices.step import Step
+
+FAN_IN = 4  # tables that one task adds up
+
+
+@dataclass(frozen=True, kw_only=True)
+class DaskMatrix(Matrix):
+    array: Any
+    is_lazy: ClassVar[bool] = True
+
+    def reduce(self, step: Step, shape: tuple[int, ...]) -> Array:
+        tables = [task for *_, task in self._tasks(LocalMatrix.reduce, [step], lambda *_: (shape,))]
+        while len(tables) > 1:  # a fixed tree, so that the sums do not depend on the schedule
+            tables = [_task(reduce, add, tables[i : i + FAN_IN]) for i in range(0, len(tables), FAN_IN)]
+        return self.backend.asarray(tables[0].compute())
+
+    def per_row(self, step: Step, width: int) -> Array:
+        parts = dask.compute(
+            *(task for *_, task in self._tasks(LocalMatrix.per_row, [step], lambda *_: (width,)))
+        )
+        return self.backend.xp.concat([self.backend.asarray(part) for part in parts])
+
+    def cells(self, index: NDArray[Any]) -> Matrix:
+        def within(start: int, stop: int) -> tuple[Any, ...]:
+            first, last = np.searchsorted(index, (start, stop))
+            return (index[first:last] - start,)
+
+        tasks = [task for *run, task in self._tasks(LocalMatrix.gather, [], within) if len(within(*run)[0])]
+        block = concatenate(self.backend.xp, dask.compute(*tasks))
+        return LocalMatrix.of(block_source(block, self.backend, self.dtype), self.backend)
+
+    def cached(self) -> Matrix:
+        return self  # what to persist is the cluster owner's choice
+
+    def require_room(self) -> None:
+        """A lazy result takes none."""
+
+    def collect(self) -> Any:
+        meta = self.array._meta
+        if any(step.fills for step in self.steps):
+            meta = dense_like(meta)
+        meta = meta.astype(self.dtype)
+        tasks = {start: task for start, _, task in self._tasks(LocalMatrix.collect, [], lambda *_: ())}
+        chunks = []
+        for start, stop in self._runs():
+            shape = stop - start, self.shape[1]
+            task = tasks[start] if start < stop else _task(_no_rows, meta, shape)
+            chunks.append(dask.array.from_delayed(task, shape, meta=meta))
+        return dask.array.block([[chunk] for chunk in chunks])
+
+    def write(self, sink: Callable[[int, Any], None]) -> None:
+        raise TypeError("A Dask result is written by Dask: collect it, then store the lazy array.")
+
+    def _runs(self) -> Iterator[tuple[int, int]]:
+        return pairwise(accumulate(self.array.chunks[0], initial=0))
+
+    def _tasks(
+        self, function: Callable[..., Any], extra: Sequence[Step], arguments: Callable[..., tuple[Any, ...]]
+    ) -> Iterator[tuple[int, int, Any]]:
+        """``function(chunk, *extra, *arguments(start, stop))`` for each row chunk that has rows.
+
+        Tables enter the graph once, and a task gets only its own slice of the per-cell arrays.
+        """
+        steps = [step.with_cells(self.backend.to_host) for step in (*self.steps, *extra)]
+        plan = _Plan(self.backend, self.shape[1], len(self.steps), [replace(s, per_cell=()) for s in steps])
+        shared = dask.delayed(plan, traverse=False)
+        for (start, stop), pieces in zip(self._runs(), self.array.to_delayed(), strict=True):
+            if start < stop:
+                per_cell = [step.rows(start, stop).per_cell for step in steps]
+                yield (
+                    start,
+                    stop,
+                    _task(_run, function, shared, list(pieces), per_cell, *arguments(start, stop)),
+                )
+
+
+@dataclass
+class _Plan:
+    """What all tasks share: the steps, less their per-cell arrays."""
+
+    backend: Backend
+    n_genes: int
+    n_maps: int
+    steps: list[Step]
+
+
+def _task(function: Callable[..., Any], *arguments: Any) -> Any:
+    return dask.delayed(function, pure=False)(*arguments)
+
+
+def _run(
+    function: Callable[..., Any], plan: _Plan, pieces: list[Any], per_cell: list[Any], *rest: Any
+) -> Any:
+    backend = plan.backend
+    with backend.active():
+        steps = [
+            replace(step, per_cell=tuple(map(backend.asarray, arrays)))
+            for step, arrays in zip(plan.steps, per_cell, strict=True)
+        ]
+        chunk = local_matrix(join_genes(pieces), backend)
+        matrix = replace(chunk, shape=(chunk.shape[0], plan.n_genes), steps=tuple(steps[: plan.n_maps]))
+        return function(matrix, *steps[plan.n_maps :], *rest)
+
+
+def _no_rows(meta: Any, shape: tuple[int, int]) -> Any:
+    return type(meta)(shape, dtype=meta.dtype)

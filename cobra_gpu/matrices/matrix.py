@@ -1,0 +1,169 @@
+"""The cells x genes matrix as the methods see it.
+
+Reductions run at once, as one pass over the row blocks, and give float64 arrays on the backend. Maps are
+lazy: they add a step that each block goes through when it is read. Arguments may be on the host or the
+backend.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import Array, Backend
+from cobra_gpu.matrices.step import Step
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one look at every value tells."""
+
+    totals: Array  # per cell
+    negative: bool
+    maximum: float
+    fractional: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Matrix(ABC):
+    backend: Backend
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    steps: tuple[Step, ...] = ()
+    cell_names: Sequence[Any] | None = None
+    gene_names: Sequence[Any] | None = None
+
+    is_lazy: ClassVar[bool] = False
+    """Whether `collect` gives a result that is computed later."""
+
+    # Reductions
+
+    def group_sums(
+        self,
+        groups: Array | None = None,
+        n_groups: int = 1,
+        weights: Array | None = None,
+        *,
+        squared: bool = False,
+    ) -> Array:
+        """Weighted sums of each group's rows: groups x weights x genes. By default, one of each."""
+        per_cell = self._groups(groups), self._weights(weights)
+        step = Step(self.backend.add_sums, per_cell, (squared,))
+        return self.reduce(step, (n_groups, per_cell[1].shape[1], self.shape[1]))
+
+    def matmul(self, right: Array) -> Array:
+        """``X @ right``."""
+        return self.per_row(Step(self.backend.matmul, shared=(self._floats(right),)), right.shape[1])
+
+    def rmatmul(self, right: Array) -> Array:
+        """``X.T @ right``."""
+        step = Step(self.backend.add_rmatmul, (self._floats(right),))
+        return self.reduce(step, (self.shape[1], right.shape[1]))
+
+    def gram(self, right: Array | None = None) -> Array:
+        """``X.T @ X @ right`` in one pass, with no genes x genes matrix; without `right`, that matrix."""
+        step = Step(self.backend.add_gram, shared=(None if right is None else self._floats(right),))
+        return self.reduce(step, (self.shape[1], self.shape[1] if right is None else right.shape[1]))
+
+    def survey(self) -> Survey:
+        """Look at every value, and refuse NaN and infinity."""
+        xp = self.backend.xp
+        rows = self.per_row(Step(self.backend.survey), 4)
+        totals = self.backend.contiguous(rows[:, 0])
+        peaks = [xp.max(xp.abs(rows[:, column])) for column in range(4)]
+        largest_total, negative, maximum, fractional = self.backend.to_host(xp.stack(peaks))
+        if not np.isfinite(largest_total):
+            raise ValueError(self._describe_non_finite(self.backend.to_host(totals)))
+        return Survey(totals, bool(negative), float(maximum), bool(fractional))
+
+    def require_finite(self, sums: Array) -> None:
+        """Refuse NaN and infinity at no cost, given sums in which every value has had a part."""
+        xp = self.backend.xp
+        if not xp.isfinite(xp.sum(sums)):
+            self.survey()
+            raise ValueError("The matrix holds values too large to add up.")
+
+    # Maps
+
+    def log1p(
+        self, cell_factors: Array, gene_factors: Array | None = None, groups: Array | None = None
+    ) -> Self:
+        """``log1p(X[i] * cell_factors[i]) * gene_factors[groups[i]]``, with a row of gene factors per group."""
+        factors = self._floats(np.ones((1, self.shape[1])) if gene_factors is None else gene_factors)
+        return self._then(
+            Step(self.backend.log1p, (self._floats(cell_factors), self._groups(groups)), (factors,))
+        )
+
+    def genes(self, index: NDArray[Any]) -> Self:
+        """``X[:, index]``, for distinct positions on the host."""
+        if np.array_equal(index, np.arange(self.shape[1])):
+            return self
+        position = np.full(self.shape[1], -1, np.int32)
+        position[index] = np.arange(len(index))
+        shared = self.backend.asarray(index, "int64"), self.backend.asarray(position)
+        names = None if self.gene_names is None else np.asarray(self.gene_names)[index].tolist()
+        subset = self._then(Step(self.backend.take_genes, shared=shared))
+        return replace(subset, shape=(self.shape[0], len(index)), gene_names=names)
+
+    def minus(self, table: Array, groups: Array | None = None, weights: Array | None = None) -> Self:
+        """``X[i] - weights[i] @ table[groups[i]]``, which is dense. The table is groups x weights x genes."""
+        per_cell = self._groups(groups), self._weights(weights)
+        return self._then(Step(self.backend.subtract, per_cell, (self._floats(table),), fills=True))
+
+    # What each kind of storage provides
+
+    @abstractmethod
+    def reduce(self, step: Step, shape: tuple[int, ...]) -> Array:
+        """One table, to which the step adds every block."""
+
+    @abstractmethod
+    def per_row(self, step: Step, width: int) -> Array:
+        """A row of `width` numbers per cell, which the step fills block by block."""
+
+    @abstractmethod
+    def cells(self, index: NDArray[Any]) -> "Matrix":
+        """``X[index]`` in the backend's memory, for ascending positions on the host."""
+
+    @abstractmethod
+    def cached(self) -> "Matrix":
+        """The same values, ready for many passes: in the backend's memory, if that helps and they fit."""
+
+    @abstractmethod
+    def require_room(self) -> None:
+        """Refuse, before any work is done, if a dense result of this shape could not be collected."""
+
+    @abstractmethod
+    def collect(self) -> Any:
+        """The values, in the kind of container and the place that the input had."""
+
+    @abstractmethod
+    def write(self, sink: Callable[[int, Any], None]) -> None:
+        """Call ``sink(first_row, block)`` with each block in turn, on the host."""
+
+    def _then(self, step: Step) -> Self:
+        return replace(self, steps=(*self.steps, step))
+
+    def _floats(self, array: Array) -> Array:
+        return self.backend.asarray(array, "float64")
+
+    def _groups(self, groups: Array | None) -> Array:
+        if groups is None:
+            return self.backend.zeros(self.shape[:1], "int64")
+        return self.backend.asarray(groups, "int64")
+
+    def _weights(self, weights: Array | None) -> Array:
+        return self.backend.zeros((self.shape[0], 1)) + 1.0 if weights is None else self._floats(weights)
+
+    def _describe_non_finite(self, totals: NDArray[Any]) -> str:
+        cells = np.flatnonzero(~np.isfinite(totals))
+        values = self.backend.to_host(self.cells(cells[:1]).group_sums())[0, 0]
+        gene = int(np.argmax(np.nan_to_num(np.abs(values), nan=np.inf, posinf=np.inf)))
+        cell_name = cells[0] if self.cell_names is None else repr(str(self.cell_names[cells[0]]))
+        gene_name = gene if self.gene_names is None else repr(str(self.gene_names[gene]))
+        return (
+            f"The matrix holds NaN or infinity in {len(cells):,} of its cells: "
+            f"cell {cell_name} has {values[gene]} for gene {gene_name}."
+        )

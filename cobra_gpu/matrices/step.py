@@ -1,0 +1,25 @@
+"""A primitive with its arguments, ready to meet any run of rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from cobra_gpu.backend import Array, Block
+
+
+@dataclass(frozen=True)
+class Step:
+    primitive: Callable[..., Any]
+    per_cell: tuple[Array, ...] = ()
+    shared: tuple[Any, ...] = ()
+    fills: bool = False
+    """Whether the primitive writes a dense block into `out` instead of returning a block."""
+
+    def __call__(self, block: Block, *out: Array) -> Any:
+        return self.primitive(block, *self.per_cell, *self.shared, *out)
+
+    def with_cells(self, pick: Callable[[Array], Array]) -> Self:
+        return replace(self, per_cell=tuple(map(pick, self.per_cell)))
+
+    def rows(self, start: int, stop: int) -> Self:
+        return self.with_cells(lambda array: array[start:stop, ...])
