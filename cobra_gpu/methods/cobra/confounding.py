@@ -1,0 +1,167 @@
+"""How far the preserved covariates follow the batches, and the estimator that allows for it.
+
+In each cell type, the covariates' span has directions ``z`` whose canonical correlation with the batches is
+``ρ``. Published COBRA keeps ``z'y``, with whatever batch effect lies along ``z``. The within-batch estimate is
+``(z - P_batch z)'y / (1 - ρ²)``, which is free of batch effects and ``1 / (1 - ρ²)`` times as variable. At
+``ρ = 1`` the direction is nested in batch and has no such estimate, so it is kept as published: of all equally
+good fits, that one has the smallest batch effects.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.special import chdtrc
+
+from cobra_gpu.methods.cobra.gram_schmidt import divide
+from cobra_gpu.methods.cobra.projection import Term, constant_column, slope_columns
+from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, FIRST_COVARIATE, Strata
+from cobra_gpu.methods.metadata import listing
+
+MOST_INFLATION = 100.0
+"""A direction whose within-batch estimate would have more than this times the variance counts as nested."""
+MATERIAL_SHARE = 0.05
+"""The share of a contrast that batches must explain for a warning: that of a 39% / 61% split of two batches."""
+CHANCE = 1e-3  # a small cell type is uneven by chance; the warning needs a lower p-value than this
+ROUNDING = 1e-9
+
+COLUMNS = {
+    "cell_type": object,
+    "covariate": object,
+    "level": object,
+    "n_cells": np.int64,
+    "n_batches": np.int64,
+    "batch_share": np.float64,
+    "variance_inflation": np.float64,
+    "nested": np.bool_,
+}
+
+
+@dataclass(frozen=True)
+class Directions:
+    """One cell type's canonical directions, over its rows of the table. The constant is among them, at ρ = 1."""
+
+    rows: NDArray[np.int64]
+    mass: NDArray[np.float64]
+    n_batches: int
+    z: NDArray[np.float64]  # rows x directions
+    on_batches: NDArray[np.float64]  # P_batch z
+    rho2: NDArray[np.float64]
+
+    @property
+    def nested(self) -> NDArray[np.bool_]:
+        return 1 - self.rho2 < 1 / MOST_INFLATION
+
+
+def canonical_directions(strata: Strata, biology: Sequence[Term]) -> list[Directions]:
+    mass, constant = np.repeat(strata.sizes, strata.n_weights), constant_column(strata)
+    batch, cell_type = (np.repeat(strata.codes(column), strata.n_weights) for column in (BATCH, CELL_TYPE))
+    directions = []
+    for rows in np.split(np.argsort(cell_type, kind="stable"), np.cumsum(np.bincount(cell_type))[:-1]):
+        covariates = np.hstack([_spread_out(term.groups[rows], term.basis[rows]) for term in biology])
+        batches = _spread_out(batch[rows], constant[rows, None])
+        batches /= np.sqrt(mass[rows] @ batches)
+        left, rho, right = np.linalg.svd(batches.T @ (mass[rows, None] * covariates), full_matrices=False)
+        z, on_batches = covariates @ right.T, batches @ (left * rho)
+        directions.append(
+            Directions(rows, mass[rows], batches.shape[1], z, on_batches, np.minimum(rho**2, 1.0))
+        )
+    return directions
+
+
+def within_batch_term(directions: Sequence[Directions]) -> Term:
+    """What the within-batch estimate adds to the published fit of the covariates."""
+    n_rows, width = sum(len(d.rows) for d in directions), max(d.z.shape[1] for d in directions)
+    groups, basis, dual = np.empty(n_rows, np.int64), np.zeros((n_rows, width)), np.zeros((n_rows, width))
+    for code, d in enumerate(directions):
+        change = divide(d.rho2 * d.z - d.on_batches, (1 - d.rho2) * ~d.nested)
+        groups[d.rows] = code
+        basis[d.rows, : len(d.rho2)], dual[d.rows, : len(d.rho2)] = d.z, d.mass[:, None] * change
+    return Term(groups, basis, dual)
+
+
+def contrast_table(strata: Strata, directions: Sequence[Directions]) -> pd.DataFrame:
+    """A row per cell type and preserved contrast: a level against the rest, or a numeric covariate's slope."""
+    records = []
+    constant, slopes = constant_column(strata), slope_columns(strata)
+    for d in directions:
+        labels, ones = strata.labels[d.rows // strata.n_weights], constant[d.rows]
+        n_cells = d.mass @ ones
+        for covariate, levels, columns, noise in _contrasts(strata, labels, ones, slopes[:, d.rows]):
+            columns = columns - np.outer(columns @ (d.mass * ones) / n_cells, ones)
+            lengths = columns**2 @ d.mass
+            shares = divide(((columns * d.mass) @ d.z) ** 2, lengths[:, None])
+            inflation = 1 + shares @ divide(d.rho2, (1 - d.rho2) * (d.rho2 < 1 - ROUNDING))
+            inflation[shares @ (d.rho2 >= 1 - ROUNDING) > ROUNDING] = np.inf
+            results = zip(levels, shares @ d.rho2, inflation, shares @ d.nested > ROUNDING, strict=True)
+            records += [
+                (labels[0, CELL_TYPE], covariate, level, int(n_cells), d.n_batches, *numbers)
+                for (level, *numbers), length in zip(results, lengths, strict=True)
+                if length > n_cells * noise**2
+            ]
+    return pd.DataFrame(np.array(records, dtype=list(COLUMNS.items())))
+
+
+def confounding_notes(strata: Strata, contrasts: pd.DataFrame, *, orthogonalize: bool) -> Iterator[str]:
+    """What a user must know about each covariate's contrasts."""
+    surprising = chdtrc(contrasts["n_batches"] - 1, contrasts["n_cells"] * contrasts["batch_share"]) < CHANCE
+    for covariate, rows in contrasts.assign(surprising=surprising).groupby("covariate", sort=False):
+        nested = rows[np.isinf(rows["variance_inflation"]) & (rows["surprising"] | rows["nested"].all())]
+        rest = rows[rows["surprising"]].drop(nested.index, errors="ignore")
+        if len(nested):
+            yield _nested_note(strata, covariate, nested["cell_type"].unique())
+        if orthogonalize and len(rest := rest[rest["batch_share"] >= MATERIAL_SHARE]):
+            worst = rest.loc[rest["batch_share"].idxmax()]
+            yield (
+                f"{covariate!r} is unevenly spread over the batches in {_types(rest['cell_type'].unique())}: they "
+                f"explain up to {worst['batch_share']:.0%} of its variance (in {worst['cell_type']!r}). Its "
+                "contrasts are kept as they were, with the batch effects in them. orthogonalize=False "
+                "estimates them within batches instead."
+            )
+        elif not orthogonalize and len(rest := rest[rest["nested"]]):
+            yield (
+                f"{covariate!r} is nearly nested in the batches in {_types(rest['cell_type'].unique())}: a "
+                f"within-batch estimate would have up to {rest['variance_inflation'].max():,.0f} times the "
+                f"variance (the bound is {MOST_INFLATION:.0f}). It is treated as nested, so the batch effects "
+                "that follow it were left uncorrected."
+            )
+
+
+def _nested_note(strata: Strata, covariate: str, cell_types: NDArray[Any]) -> str:
+    layout = ""
+    if covariate in strata.names[FIRST_COVARIATE:]:
+        column = FIRST_COVARIATE + list(strata.names[FIRST_COVARIATE:]).index(covariate)
+        labels = strata.labels[strata.labels[:, CELL_TYPE] == cell_types[0]]
+        batches = pd.Series(labels[:, BATCH]).groupby(labels[:, column], sort=False).unique()
+        layout = f" ({listing(f'{level!r} in {listing(map(repr, found), 4)}' for level, found in batches.items())})"
+    return (
+        f"{covariate!r} is nested in {strata.names[BATCH]!r}{layout} in {_types(cell_types)}. The differences "
+        "between batches that follow it cannot be told from biology, and were left uncorrected."
+    )
+
+
+def _types(cell_types: NDArray[Any]) -> str:
+    return f"cell type{'s' * (len(cell_types) > 1)} {listing(map(repr, cell_types), 4)}"
+
+
+def _contrasts(
+    strata: Strata, labels: NDArray[Any], ones: NDArray[Any], slopes: NDArray[Any]
+) -> Iterator[tuple[str, Sequence[str], NDArray[Any], float]]:
+    """For one cell type: each covariate, its levels, their columns, and the columns' rounding error."""
+    for column in range(FIRST_COVARIATE, len(strata.names)):
+        codes, levels = pd.factorize(labels[:, column], sort=True)
+        distinct = slice(1 if len(levels) <= 2 else 0, None)  # two levels make one contrast
+        yield strata.names[column], levels[distinct], _spread_out(codes, ones[:, None]).T[distinct], 0.0
+    for name, slope, resolution in zip(strata.slope_names, slopes, strata.resolution, strict=True):
+        yield name, [""], slope[None], 4 * resolution
+
+
+def _spread_out(groups: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
+    """Give each group its own copy of the columns, zero outside the group."""
+    _, codes = np.unique(groups, return_inverse=True)
+    wide = np.zeros((len(codes), codes.max() + 1, columns.shape[1]))
+    wide[np.arange(len(codes)), codes] = columns
+    return wide.reshape(len(codes), -1)

@@ -1,0 +1,246 @@
+"""COBRA for arrays: `correct`, and `Cobra` for a fit that is kept."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import Device
+from cobra_gpu.matrices import Matrix, open_matrix
+from cobra_gpu.methods.cobra import model, storage
+from cobra_gpu.methods.cobra.design import Design
+from cobra_gpu.methods.cobra.reference import Reference
+from cobra_gpu.methods.metadata import Metadata, listing
+
+logger = logging.getLogger("cobra_gpu")
+
+
+def correct(
+    X: Any,
+    batch: Any,
+    cell_type: Any = None,
+    covariates: Any = None,
+    *,
+    orthogonalize: bool = True,
+    keep_singletons: bool = True,
+    device: Device = "auto",
+    rng: Any = 0,
+) -> Any:
+    """Remove cell-type-specific batch effects from a matrix, whose values are used as given.
+
+    Parameters
+    ----------
+    X
+        Cells x genes: dense or sparse, on the host, on a GPU, on disk or in Dask. It is never changed.
+    batch
+        Each cell's batch. Like `cell_type`, it is always read as labels, integers included.
+    cell_type
+        Each cell's type. None estimates pseudo-cell types.
+    covariates
+        The variables to preserve, as a DataFrame or a mapping of columns. Numeric columns are slopes, and the
+        others are factors.
+    orthogonalize
+        True is the published method, which keeps each type's covariate contrasts exactly. False estimates them
+        within batches, which also frees them of batch effects where the covariates are unevenly spread.
+    keep_singletons
+        Whether a cell that the design fits exactly, such as the only one of its type in a batch, keeps its
+        values. Otherwise it is replaced by its type's mean.
+    device
+        "cpu", "cuda", or "auto" for the data's own GPU, a usable GPU where that is faster, or else the CPU.
+    rng
+        The seed for pseudo-cell types.
+
+    Returns
+    -------
+    The dense corrected matrix, where the input was: NumPy, CuPy or lazy Dask. float64 stays float64, and
+    everything else becomes float32.
+
+    Notes
+    -----
+    Any correction breaks the ties at zero, so rank tests such as Wilcoxon's find false differences in the
+    result. Use a t-test on it, or test the uncorrected counts with the batch in the model.
+
+    Examples
+    --------
+    >>> correct([[1.0], [3.0], [11.0], [13.0]], ["a", "a", "b", "b"], ["T", "T", "T", "T"]).ravel()
+    array([6., 8., 6., 8.])
+    """
+    with open_matrix(X, device, arithmetic=cell_type is None) as matrix:
+        metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
+        matrix.require_room()
+        design = Design.of(metadata, orthogonalize=orthogonalize)
+        correction = model.fit(matrix, design, keep_singletons=keep_singletons)
+        report(design.notes(), correction.n_singletons)
+        return correction.apply(matrix).collect()
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What `Cobra.save` stores."""
+
+    orthogonalize: bool
+    keep_singletons: bool
+    reference: Reference
+    gene_names: NDArray[Any] | None
+
+
+class Cobra:
+    """A COBRA correction that is fitted once, and then applied, saved or extended to new batches.
+
+    The options, and the arguments of `fit`, are those of `correct`.
+
+    Attributes
+    ----------
+    contrasts_
+        After `fit`, a table of how far the batches explain each preserved contrast.
+    n_singletons_
+        After `fit`, how many cells the design fits exactly.
+
+    Examples
+    --------
+    >>> fit = Cobra().fit([[1.0], [3.0], [11.0], [13.0]], ["a", "a", "b", "b"], ["T", "T", "T", "T"])
+    >>> fit.transform([[12.0]], ["b"], ["T"])
+    array([[7.]])
+    """
+
+    def __init__(
+        self,
+        *,
+        orthogonalize: bool = True,
+        keep_singletons: bool = True,
+        device: Device = "auto",
+        rng: Any = 0,
+    ) -> None:
+        self.orthogonalize = orthogonalize
+        self.keep_singletons = keep_singletons
+        self.device = device
+        self.rng = rng
+        self._state: Fitted | None = None
+
+    def fit(
+        self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
+    ) -> Self:
+        """Estimate the batch effects. `genes` names the columns; a DataFrame's own names are the default."""
+        with open_matrix(X, self.device, arithmetic=cell_type is None) as matrix:
+            metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
+            names = _gene_names(matrix, genes)
+            design = Design.of(metadata, orthogonalize=self.orthogonalize)
+            reference = Reference.fit(matrix, design)
+        names = None if names is None else np.array([str(name) for name in names], dtype=object)
+        self._state = Fitted(self.orthogonalize, self.keep_singletons, reference, names)
+        self.contrasts_ = design.contrasts
+        self.n_singletons_ = int(design.singletons.among(design.cells).sum())
+        report(design.notes(), self.n_singletons_ * self.keep_singletons)
+        return self
+
+    def transform(
+        self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
+    ) -> Any:
+        """Correct any cells of the fitted batches.
+
+        X may hold only some of the genes, in any order: `genes` then gives their fitted names or positions.
+        """
+        with open_matrix(X, self.device) as matrix:
+            reference = self._reference_for(matrix, genes)
+            metadata = Metadata.of(matrix.shape, batch, cell_type, covariates)
+            correction = reference.correction(metadata, keep_singletons=self.keep_singletons)
+            matrix.require_room()
+            if not matrix.is_lazy:
+                matrix.survey()
+            return correction.apply(matrix).collect()
+
+    def fit_transform(self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None) -> Any:
+        """`fit`, then `transform` of the same cells."""
+        return self.fit(X, batch, cell_type, covariates).transform(X, batch, cell_type, covariates)
+
+    def map_batches(
+        self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
+    ) -> Any:
+        """Correct whole new batches onto the fitted ones, with the arguments of `transform`.
+
+        The model does not change, so neither do the reference's corrected values. Cells of a type, or of a
+        combination with the covariates, that the reference lacks keep their values, with a warning.
+        """
+        with open_matrix(X, self.device) as matrix:
+            reference = self._reference_for(matrix, genes)
+            metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
+            matrix.require_room()
+            correction, notes = reference.mapping(matrix, metadata, keep_singletons=self.keep_singletons)
+            report(notes, correction.n_singletons)
+            return correction.apply(matrix).collect()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to one file, a versioned NumPy archive that needs no pickle."""
+        storage.save(path, self._fitted)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, device: Device = "auto") -> Self:
+        """Read a fit that this or any earlier release has saved."""
+        state = storage.load(path, Fitted)
+        loaded = cls(orthogonalize=state.orthogonalize, keep_singletons=state.keep_singletons, device=device)
+        loaded._state = state
+        return loaded
+
+    @property
+    def _fitted(self) -> Fitted:
+        if self._state is None:
+            raise ValueError("This Cobra has not been fitted: call fit first.")
+        return self._state
+
+    def _reference_for(self, matrix: Matrix, genes: Any) -> Reference:
+        reference, fitted = self._fitted.reference, self._fitted.gene_names
+        n_genes = reference.effects.shape[2]
+        wanted = _gene_names(matrix, genes) if genes is not None or fitted is not None else None
+        if wanted is None:
+            if matrix.shape[1] != n_genes:
+                raise ValueError(
+                    f"The matrix has {matrix.shape[1]:,} genes, but {n_genes:,} were fitted. "
+                    "Say which they are with genes=."
+                )
+            return reference
+        if genes is not None and wanted.dtype.kind in "iu":
+            if outside := [gene for gene in wanted if not 0 <= gene < n_genes]:
+                raise KeyError(f"{n_genes:,} genes were fitted, so none has position {listing(outside)}.")
+            return reference.genes(wanted)
+        return reference.genes(_positions([str(name) for name in wanted], fitted))
+
+
+def report(notes: Iterable[str], n_singletons: int) -> None:
+    """Tell the caller of a public function what was left uncorrected."""
+    if n_singletons:
+        logger.info(
+            "%s cells have no other cell to be compared with, and keep their values.", f"{n_singletons:,}"
+        )
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+
+
+def _gene_names(matrix: Matrix, genes: Any) -> NDArray[Any] | None:
+    if genes is None and matrix.gene_names is None:
+        return None
+    names = np.atleast_1d(np.asarray(matrix.gene_names if genes is None else genes))
+    names = np.flatnonzero(names) if names.dtype == bool else names
+    if len(names) != matrix.shape[1]:
+        raise ValueError(f"genes names {len(names):,} genes, but the matrix has {matrix.shape[1]:,}.")
+    return names
+
+
+def _positions(wanted: Sequence[str], fitted: NDArray[Any] | None) -> NDArray[Any]:
+    if fitted is None:
+        raise KeyError("The fit was given no gene names, so give the genes as positions.")
+    if list(wanted) == list(fitted):
+        return np.arange(len(fitted))
+    if repeated := sorted(set(wanted) & set(fitted[pd.Index(fitted).duplicated()])):
+        raise KeyError(
+            f"Several fitted genes are named {listing(map(repr, repeated))}: give positions instead."
+        )
+    known = {name: position for position, name in enumerate(fitted)}
+    if unknown := [name for name in wanted if name not in known]:
+        raise KeyError(f"These genes were not fitted: {listing(map(repr, unknown))}.")
+    return np.array([known[name] for name in wanted])

@@ -1,0 +1,75 @@
+"""The two passes, and the solve between them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cobra_gpu.backend import Array, Backend
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.cobra.design import Design, Singletons
+from cobra_gpu.methods.cobra.projection import Term, residuals
+from cobra_gpu.methods.cobra.strata import Cells
+
+TILE_VALUES = 1 << 23  # of a table, per tile of genes in the solve
+
+
+@dataclass(frozen=True)
+class Correction:
+    """What is subtracted: ``weights[i] @ effects[stratum[i]]`` from cell i. Its rank is the table's height."""
+
+    cells: Cells
+    effects: Array  # strata x weights x genes
+    n_singletons: int
+
+    @classmethod
+    def of(cls, cells: Cells, effects: Array, spared: Singletons | None) -> "Correction":
+        if spared is None or not (kept := spared.among(cells)).any():
+            return cls(cells, effects, 0)
+        return cls(Cells(cells.stratum, cells.weights * ~kept[:, None]), effects, int(kept.sum()))
+
+    def apply(self, matrix: Matrix) -> Matrix:
+        """Pass 2, lazily."""
+        return matrix.minus(self.effects, self.cells.stratum, self.cells.weights)
+
+
+def fit(matrix: Matrix, design: Design, *, keep_singletons: bool = True) -> Correction:
+    effects = batch_effects(stratum_means(matrix, design), design, matrix.backend)
+    return Correction.of(design.cells, effects, design.singletons if keep_singletons else None)
+
+
+def stratum_means(matrix: Matrix, design: Design) -> Array:
+    """Pass 1: the mean and slopes of every gene in every stratum, as strata x weights x genes."""
+    sizes = design.strata.sizes
+    table = matrix.group_sums(design.cells.stratum, len(sizes), design.cells.weights)
+    matrix.require_finite(table)
+    table /= matrix.backend.asarray(sizes[:, None, None])
+    return table
+
+
+def batch_effects(means: Array, design: Design, backend: Backend) -> Array:
+    """``P_full y - P_bio y``, written over `means`."""
+    for genes, tile in _tiles(means, [*design.preserved, *design.full], backend):
+        effects = residuals(design.preserved, tile, backend)
+        if not design.is_saturated:
+            effects -= residuals(design.full, tile, backend)
+        means[:, :, genes] = backend.xp.reshape(effects, (*means.shape[:2], -1))
+    return means
+
+
+def fitted(means: Array, terms: Sequence[Term], backend: Backend) -> Array:
+    """The terms' fit to a table, as a new table."""
+    fit = backend.empty(means.shape)
+    for genes, tile in _tiles(means, terms, backend):
+        fit[:, :, genes] = backend.xp.reshape(tile - residuals(terms, tile, backend), (*means.shape[:2], -1))
+    return fit
+
+
+def _tiles(table: Array, terms: Sequence[Term], backend: Backend) -> Iterator[tuple[slice, Array]]:
+    """The table as rows x genes, a few genes at a time, so that the temporaries of a large one stay small."""
+    n_strata, n_weights, n_genes = table.shape
+    coefficients = max(int(np.max(term.groups) + 1) * term.basis.shape[1] for term in terms)
+    width = max(16, TILE_VALUES // max(n_strata * n_weights, coefficients))
+    for start in range(0, n_genes, width):
+        genes = slice(start, min(start + width, n_genes))
+        yield genes, backend.contiguous(backend.xp.reshape(table[:, :, genes], (n_strata * n_weights, -1)))

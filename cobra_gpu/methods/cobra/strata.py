@@ -1,0 +1,133 @@
+"""Each cell's stratum and weights.
+
+A cell's weights are 1, then its numeric covariates, centred and made orthonormal within its stratum. Weighted
+sums divided by the stratum's size are then the least-squares mean and slopes, with no system to solve, and a
+large offset or a repeated covariate costs no precision.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cobra_gpu.methods.cobra.gram_schmidt import Grouping, orthonormalize
+from cobra_gpu.methods.metadata import Metadata, cross, listing
+
+BATCH, CELL_TYPE, FIRST_COVARIATE = 0, 1, 2  # the columns of `Strata.labels`
+
+
+@dataclass(frozen=True)
+class Cells:
+    stratum: NDArray[np.int64]
+    weights: NDArray[np.float64]  # cells x weights
+
+
+@dataclass(frozen=True)
+class Strata:
+    """The observed combinations of batch, cell type and categorical covariates."""
+
+    names: NDArray[Any]  # of the label columns
+    labels: NDArray[Any]  # strata x label columns, as text
+    sizes: NDArray[np.float64]
+    slope_names: NDArray[Any]
+    resolution: NDArray[np.float64]  # of each numeric covariate
+    centres: NDArray[np.float64]  # strata x slopes
+    whitening: NDArray[np.float64]  # strata x weights x weights: from 1 and the centred covariates to weights
+    spread: NDArray[np.float64]  # strata x weights x slopes: from weights back to centred covariates
+
+    @classmethod
+    def of(cls, metadata: Metadata) -> tuple[Self, Cells]:
+        stratum, labels = _combinations(metadata)
+        groups, sizes = Grouping(stratum), np.bincount(stratum).astype(np.float64)
+        n_slopes = len(metadata.slopes)
+        resolution = np.array([slope.resolution for slope in metadata.slopes])
+        centres, centred = np.empty((len(sizes), n_slopes)), np.empty((n_slopes, len(stratum)))
+        for j, slope in enumerate(metadata.slopes):
+            centres[:, j] = groups.regress(slope.values, 1.0)
+            centred[j] = slope.values - centres[stratum, j]
+        # A centre with a large offset is rounded, so the constant comes first and takes up what that leaves.
+        columns = np.vstack([np.ones(len(stratum)), centred])
+        _, maps = orthonormalize(columns, groups, np.outer([0, *resolution], np.sqrt(sizes)))
+        whitening = maps * np.sqrt(sizes)[:, None, None]
+        weights = _weights(columns, whitening, stratum)
+        spread = np.zeros((len(sizes), n_slopes + 1, n_slopes))
+        for k, j in np.ndindex(spread.shape[1:]):
+            spread[:, k, j] = groups.dot(weights[:, k], centred[j]) / sizes
+        names, slope_names = ([c.name for c in kind] for kind in (metadata.labels, metadata.slopes))
+        strata = cls(
+            np.array(names, object),
+            labels,
+            sizes,
+            np.array(slope_names, object),
+            resolution,
+            centres,
+            whitening,
+            spread,
+        )
+        return strata, Cells(stratum, weights)
+
+    @property
+    def n_weights(self) -> int:
+        return len(self.slope_names) + 1
+
+    def codes(self, *columns: int) -> NDArray[np.int64]:
+        """Number the strata by their labels in some columns."""
+        return cross(*(pd.factorize(self.labels[:, column])[0] for column in columns))
+
+    def aligned(self, metadata: Metadata) -> Metadata:
+        """Other cells' metadata, with the covariates in the fitted order."""
+        factors, slopes = ({c.name: c for c in kind} for kind in (metadata.factors, metadata.slopes))
+        for kind, given, fitted in [
+            ("categorical", factors, self.names[FIRST_COVARIATE:]),
+            ("numeric", slopes, self.slope_names),
+        ]:
+            if set(given) != set(fitted):
+                raise ValueError(
+                    f"The fitted {kind} covariates are {list(fitted)}, but {list(given)} were given."
+                )
+        return Metadata(
+            metadata.batch,
+            metadata.cell_type,
+            tuple(factors[name] for name in self.names[FIRST_COVARIATE:]),
+            tuple(slopes[name] for name in self.slope_names),
+        )
+
+    def place(self, metadata: Metadata) -> Cells:
+        """The strata and weights of other cells, whose combinations of labels must all have been fitted."""
+        metadata = self.aligned(metadata)
+        combination, labels = _combinations(metadata)
+        known = {tuple(row): stratum for stratum, row in enumerate(self.labels)}
+        if unknown := [row for row in labels if tuple(row) not in known]:
+            raise ValueError(self._describe_unknown(np.array(unknown)))
+        stratum = np.array([known[tuple(row)] for row in labels])[combination]
+        centred = [slope.values - self.centres[stratum, j] for j, slope in enumerate(metadata.slopes)]
+        return Cells(stratum, _weights(np.vstack([np.ones(len(stratum)), *centred]), self.whitening, stratum))
+
+    def _describe_unknown(self, labels: NDArray[Any]) -> str:
+        for column, name in enumerate(self.names):
+            if new := sorted(set(labels[:, column]) - set(self.labels[:, column])):
+                hint = (
+                    " To correct new batches onto the fitted ones, use map_batches."
+                    if column == BATCH
+                    else ""
+                )
+                return f"These levels of {name!r} were not fitted: {listing(map(repr, new))}.{hint}"
+        return f"These combinations of {tuple(self.names)} were not fitted: {listing(map(tuple, labels))}."
+
+
+def _combinations(metadata: Metadata) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    combination = cross(*(factor.codes for factor in metadata.labels))
+    member = np.empty(combination.max() + 1, np.int64)
+    member[combination] = np.arange(len(combination))
+    return combination, np.stack([factor.levels[factor.codes[member]] for factor in metadata.labels], axis=1)
+
+
+def _weights(columns: NDArray[Any], whitening: NDArray[Any], stratum: NDArray[np.int64]) -> NDArray[Any]:
+    weights = np.zeros(columns.shape[::-1])
+    weights[:, 0] = 1.0
+    for k in range(1, len(columns)):
+        for j in range(k + 1):
+            weights[:, k] += columns[j] * whitening[stratum, j, k]
+    return weights

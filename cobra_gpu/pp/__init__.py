@@ -1,0 +1,6 @@
+"""The methods on an AnnData, in the manner of scanpy and rapids-singlecell."""
+
+from cobra_gpu.pp._cobra import cobra
+from cobra_gpu.pp._normalize import normalize
+
+__all__ = ["cobra", "normalize"]

@@ -1,0 +1,149 @@
+"""`pp.cobra`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from anndata import AnnData
+
+from cobra_gpu import __version__
+from cobra_gpu.backend import Device
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods import normalization
+from cobra_gpu.methods.cobra import model
+from cobra_gpu.methods.cobra.design import Design
+from cobra_gpu.methods.cobra.estimator import report
+from cobra_gpu.pp._outcome import Outcome
+from cobra_gpu.pp._slots import Slot, keys, read_metadata
+
+
+def cobra(
+    adata: AnnData,
+    batch_key: str,
+    *,
+    label_key: str | None = None,
+    covariates: str | Sequence[str] = (),
+    normalize: normalization.Request = "auto",
+    layer: str | None = None,
+    obsm: str | None = None,
+    mask_var: Any = None,
+    key_added: str | None = None,
+    orthogonalize: bool = True,
+    keep_singletons: bool = True,
+    device: Device = "auto",
+    rng: Any = 0,
+    inplace: bool = True,
+) -> Any:
+    """Remove cell-type-specific batch effects from every gene.
+
+    Parameters
+    ----------
+    adata
+        In memory, on a GPU, in Dask, backed or read lazily. No buffer or file of it is ever written to.
+    batch_key
+        The column of `obs` with the batches.
+    label_key
+        The column with the cell types. None estimates pseudo-cell types.
+    covariates
+        Columns to preserve. Numeric ones are slopes, and the others are factors.
+    normalize
+        "log", "paper" (see `pp.normalize`) or "none". "auto" gives whole numbers "log", uses negative or
+        logarithmic values as given, and refuses what is neither. An embedding is never normalised.
+    layer, obsm
+        A layer or an embedding to read and replace, instead of `X`.
+    mask_var
+        The genes from which pseudo-cell types are found: a boolean column of `var`, or a mask. The default is
+        "highly_variable" where it exists.
+    key_added
+        A layer (or, with `obsm`, an embedding) for the result, so that nothing is replaced.
+    orthogonalize, keep_singletons, device, rng
+        As in `cobra_gpu.correct`.
+    inplace
+        False returns the corrected matrix and writes nothing.
+
+    Returns
+    -------
+    With `inplace`, None. It sets
+
+    - `X`, the layer or the embedding: the dense corrected matrix, where the input was.
+    - ``layers["counts"]``: the raw counts, if they are replaced in `X` and that layer does not exist.
+    - ``uns["cobra"]``: the parameters, the normalisation used, ``n_singletons``, the ``warnings``, and with
+      covariates the table ``contrasts`` of how far the batches explain each of them.
+    - ``uns["cobra_log"]``: the slots that hold logarithms, if the counts were normalised.
+
+    Notes
+    -----
+    Any correction breaks the ties at zero, so rank tests such as Wilcoxon's find false differences in the
+    result. Use a t-test on it, or test ``layers["counts"]`` with the batch in the model.
+    """
+    source = Slot.of(layer, obsm)
+    target = source.target(key_added)
+    request = Request(
+        batch_key, label_key, keys(covariates), normalize, mask_var, orthogonalize, keep_singletons, rng
+    )
+    with source.open(adata, device, arithmetic=label_key is None) as matrix:
+        matrix.require_room()
+        fit = request.fit(adata, source, matrix)
+        report(fit.record["warnings"], fit.correction.n_singletons)
+        return fit.outcome(adata, source, target).deliver(adata, inplace=inplace)
+
+
+@dataclass(frozen=True)
+class Fit:
+    values: Matrix
+    """Normalised, but not corrected."""
+    design: Design
+    correction: model.Correction
+    record: dict[str, Any]
+    obs: dict[str, pd.Categorical]
+
+    def outcome(self, adata: AnnData, source: Slot, target: Slot) -> Outcome:
+        normalized = self.record["normalize"] != "none"
+        uns: dict[str, Any] = {"cobra": self.record | {"target": str(target)}}
+        if normalized or str(source) in list(adata.uns.get("cobra_log", [])):
+            uns |= target.log_record(adata.uns)
+        fields = {"obs": self.obs, "uns": uns}
+        return Outcome(self.correction.apply(self.values), target, normalized and target == source, fields)
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments that `pp.cobra`, `pp.corrected_pca` and the command line share."""
+
+    batch_key: str
+    label_key: str | None = None
+    covariates: Sequence[str] = ()
+    normalize: normalization.Request = "auto"
+    mask_var: Any = None
+    orthogonalize: bool = True
+    keep_singletons: bool = True
+    rng: Any = 0
+
+    def fit(self, adata: AnnData, source: Slot, matrix: Matrix) -> Fit:
+        """Fit to a slot's matrix. Only `obs`, `var` and `uns` are read from the AnnData."""
+        metadata = read_metadata(adata, self.batch_key, self.label_key, self.covariates)
+        if source.kind == "obsm" and self.normalize not in ("auto", "none"):
+            raise ValueError(f"An embedding is never normalised, but normalize is {self.normalize!r}.")
+        wanted = "none" if source.kind == "obsm" else self.normalize
+        values, method = normalization.normalize(
+            matrix, metadata.batch, wanted, logged=source.is_logged(adata.uns)
+        )
+        design = Design.of(metadata, orthogonalize=self.orthogonalize)
+        correction = model.fit(values, design, keep_singletons=self.keep_singletons)
+        record = {
+            "version": __version__,
+            "batch_key": self.batch_key,
+            "label_key": self.label_key,
+            "covariates": list(self.covariates),
+            "source": str(source),
+            "normalize": method,
+            "orthogonalize": self.orthogonalize,
+            "keep_singletons": self.keep_singletons,
+            "device": matrix.backend.name,
+            "n_singletons": int(design.singletons.among(design.cells).sum()),
+            "warnings": design.notes(),
+        }
+        if len(design.contrasts):
+            record["contrasts"] = design.contrasts.set_axis(design.contrasts.index.astype(str))
+        return Fit(values, design, correction, record, {})
