@@ -97,6 +97,17 @@ class Backend(ABC):
     def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
         """Move each gene to its position, and drop those whose position is negative."""
 
+    def log1p_except(
+        self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, unscaled: Array
+    ) -> Block:
+        """`log1p`, with a cell factor of 1 for the genes of the mask `unscaled`."""
+        scaled = self.log1p(block, cell_factors, groups, gene_factors)
+        plain = self.log1p(block, self.xp.ones_like(cell_factors), groups, gene_factors)
+        if isinstance(block, Csr):
+            stored = self.xp.take(unscaled, block.indices)
+            return self.with_values(block, self.xp.where(stored, self.stored(plain)[0], self.stored(scaled)[0]))
+        return self.xp.where(unscaled, plain, scaled)
+
     def take_genes(self, block: Block, genes: Array, position: Array) -> Block:
         """``block[:, genes]``, where `position` is the inverse of `genes`."""
         if isinstance(block, Csr):

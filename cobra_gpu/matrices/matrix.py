@@ -97,6 +97,14 @@ class Matrix(ABC):
             Step(self.backend.log1p, (self._floats(cell_factors), self._groups(groups)), (factors,))
         )
 
+    def log1p_except(self, cell_factors: Array, gene_factors: Array, unscaled: NDArray[np.bool_]) -> Self:
+        """`log1p` with one group, in which the cell factors skip the genes of a mask."""
+        if not unscaled.any():
+            return self.log1p(cell_factors, gene_factors)
+        per_cell = self._floats(cell_factors), self._groups(None)
+        shared = self._floats(gene_factors), self.backend.asarray(unscaled)
+        return self._then(Step(self.backend.log1p_except, per_cell, shared))
+
     def genes(self, index: NDArray[Any]) -> Self:
         """``X[:, index]``, for distinct positions on the host."""
         if np.array_equal(index, np.arange(self.shape[1])):
