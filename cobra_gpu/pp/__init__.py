@@ -2,5 +2,6 @@
 
 from cobra_gpu.pp._cobra import cobra
 from cobra_gpu.pp._normalize import normalize
+from cobra_gpu.pp._scpls import scpls
 
-__all__ = ["cobra", "normalize"]
+__all__ = ["cobra", "normalize", "scpls"]

@@ -1,0 +1,51 @@
+"""Two matrices of the same cells, multiplied as if they were one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import Array, Backend
+from cobra_gpu.matrices.matrix import Matrix
+
+
+@dataclass(frozen=True)
+class SideBySide:
+    """``[left, right]``, with some of the reductions of `Matrix`. Each keeps its own storage."""
+
+    left: Matrix
+    right: Matrix
+
+    @property
+    def backend(self) -> Backend:
+        return self.left.backend
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.left.shape[0], self.left.shape[1] + self.right.shape[1]
+
+    def group_sums(self, *, squared: bool = False) -> Array:
+        sums = [part.group_sums(squared=squared) for part in (self.left, self.right)]
+        return self.backend.xp.concat(sums, axis=2)
+
+    def matmul(self, right: Array) -> Array:
+        split = self.left.shape[1]
+        return self.left.matmul(right[:split, :]) + self.right.matmul(right[split:, :])
+
+    def gram(self, right: Array) -> Array:
+        product = self.matmul(right)
+        return self.backend.xp.concat([self.left.rmatmul(product), self.right.rmatmul(product)])
+
+    def require_finite(self, sums: Array) -> None:
+        split = self.left.shape[1]
+        self.left.require_finite(sums[..., :split])
+        self.right.require_finite(sums[..., split:])
+
+    def genes(self, index: NDArray[np.intp]) -> "Matrix | SideBySide":
+        """For ascending positions, of which some are on the left."""
+        split = self.left.shape[1]
+        left, on_right = self.left.genes(index[index < split]), index[index >= split] - split
+        return SideBySide(left, self.right.genes(on_right)) if len(on_right) else left
+
+    def cached(self) -> "SideBySide":
+        return SideBySide(self.left.cached(), self.right.cached())

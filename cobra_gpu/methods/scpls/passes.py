@@ -1,0 +1,81 @@
+"""Iterate to the maximum of the likelihood, in few passes over the data."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from cobra_gpu.methods.scpls.correlation import Correlation, Operator
+from cobra_gpu.methods.scpls.em import (
+    Parameters,
+    Posterior,
+    distance,
+    expect,
+    log_likelihood,
+    maximize,
+    posterior,
+)
+from cobra_gpu.methods.scpls.sketch import sketch
+
+SPARE = 10
+# A step on the sketch costs about as much as a pass over this many cells.
+CELLS_PER_STEP = 300
+MAX_STEPS = 50
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What one pass learnt of its parameters; `change` is how far one more step would move them."""
+
+    parameters: Parameters
+    posterior: Posterior
+    log_likelihood: float
+    change: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    """The last pass's parameters, and the log-likelihood per cell at every pass."""
+
+    parameters: Parameters
+    posterior: Posterior
+    trace: tuple[float, ...]
+    converged: bool
+
+
+def converge(passes: Iterator[Pass], max_iter: int, *, tol: float = 0.0, gain: float = -math.inf) -> Fit:
+    """Run until the parameters move by under `tol`, or the log-likelihood per cell by under `gain`."""
+    trace: list[float] = []
+    while True:
+        last = next(passes)
+        converged = last.change < tol or (bool(trace) and last.log_likelihood - trace[-1] < gain)
+        trace.append(last.log_likelihood)
+        if converged or len(trace) >= max_iter:
+            return Fit(last.parameters, last.posterior, tuple(trace), converged)
+
+
+def fast_passes(data: Correlation, parameters: Parameters, rng: np.random.Generator) -> Iterator[Pass]:
+    """Take the rotating M step; where cells are many, take it repeatedly on a sketch of each pass."""
+    n_steps = min(data.n_cells // CELLS_PER_STEP, MAX_STEPS)
+    spare = data.backend.asarray(rng.standard_normal((data.n_genes, SPARE)))
+    correlation: Operator = data.times
+    while True:
+        if n_steps > 1:
+            stand_in = sketch(data.times, parameters, spare)
+            correlation, spare = stand_in.times, stand_in.spare
+        factors = posterior(parameters.loadings, parameters.noise)
+        moments = expect(factors, correlation)
+        updated = maximize(parameters, moments)
+        change = distance(parameters, updated)
+        yield Pass(parameters, factors, log_likelihood(parameters, factors, moments), change)
+        parameters = _refine(updated, correlation, n_steps - 1, tol=change / 10)
+
+
+def _refine(parameters: Parameters, correlation: Operator, n_steps: int, tol: float) -> Parameters:
+    for _ in range(n_steps):
+        previous = parameters
+        parameters = maximize(previous, expect(posterior(previous.loadings, previous.noise), correlation))
+        if distance(previous, parameters) < tol:
+            break
+    return parameters
