@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,9 @@ from cobra_gpu.backend import Array, Backend, Csr, Device, choose, cpu
 from cobra_gpu.backend.choice import cuda
 from cobra_gpu.matrices.local import LocalMatrix
 from cobra_gpu.matrices.matrix import Matrix
-from cobra_gpu.matrices.sources import DenseRows, Source, SparseRows, block_source
+from cobra_gpu.matrices.sources import DenseRows, Source, SparseColumns, SparseRows, block_source
+from cobra_gpu.matrices.stacked import Stacked
+from cobra_gpu.matrices.transposed import transposed
 
 
 @contextmanager
@@ -32,8 +35,10 @@ def open_matrix(
     """
     if _is(X, "pandas", "DataFrame"):
         cell_names, gene_names, X = X.index, X.columns, _frame_values(X)
+    elif isinstance(X, np.ma.MaskedArray):
+        X = X.astype(_result_dtype(X)).filled(np.nan)
     elif isinstance(X, list | tuple | np.ndarray):
-        X = np.asarray(X.astype(_result_dtype(X)).filled(np.nan) if np.ma.is_masked(X) else X)
+        X = np.asarray(X)
     _check(X)
     with ExitStack() as stack:
         matrix: Matrix
@@ -62,13 +67,22 @@ def local_matrix(X: Any, backend: Backend) -> LocalMatrix:
     return LocalMatrix.of(source_of(X, _home(X, backend)), backend, wrap=partial(_sparse_like, X))
 
 
-def source_of(X: Any, home: Backend) -> Source:
-    dtype = _result_dtype(X)
-    if _is(X, "anndata.abc", "CSRDataset"):
+def source_of(
+    X: Any, home: Backend, dtype: np.dtype[Any] | None = None, scratch: Path | None = None
+) -> Source:
+    """`scratch` is the folder for the CSR copy of a CSC matrix on disk."""
+    if isinstance(X, Stacked):
+        return X
+    dtype = _result_dtype(X) if dtype is None else dtype
+    if _is(X, "anndata.abc", "CSRDataset") or _is(X, "anndata.abc", "CSCDataset"):
         data, indices, indptr = (X.group[key] for key in ("data", "indices", "indptr"))
-        return SparseRows(data, indices, indptr[...].astype(np.int64), X.shape, home, dtype, on_disk=True)
+        shape = X.shape if X.format == "csr" else X.shape[::-1]
+        rows = SparseRows(data, indices, indptr[...].astype(np.int64), shape, home, dtype, on_disk=True)
+        return rows if X.format == "csr" else transposed(rows, scratch)
     if not _is_sparse(X):
         return DenseRows(X, home, dtype, on_disk=_is(X, "h5py", "Dataset") or _is(X, "zarr", "Array"))
+    if X.format == "csc" and home is cpu():
+        return SparseColumns(X, dtype)
     if X.format != "csr":
         X = X.astype(dtype, copy=False).tocsr() if home is cpu() else X.copy().tocsr()
     if home is not cpu() and not X.has_canonical_format:
@@ -123,7 +137,7 @@ def _sparse_like(X: Any, block: Csr) -> Any:
     kind = module.csr_array if isinstance(X, getattr(module, "sparray", ())) else module.csr_matrix
     indptr = block.indptr.astype(np.int32) if block.data.shape[0] < 2**31 else block.indptr
     result = kind((block.data, block.indices, indptr), shape=block.shape)
-    return result.tocsc() if X.format == "csc" else result
+    return result.tocsc() if getattr(X, "format", "csr") == "csc" else result
 
 
 def _frame_values(frame: Any) -> Any:

@@ -1,0 +1,3 @@
+from cobra_gpu.cli import main
+
+raise SystemExit(main())

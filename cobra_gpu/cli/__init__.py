@@ -1,0 +1,37 @@
+"""The `cobra-gpu` command.
+
+Each subcommand is a module with `add_arguments` and `run`, whose docstring is its help. Those modules import
+the numerical libraries inside `run`, so that ``--help`` answers at once.
+"""
+
+import argparse
+from collections.abc import Sequence
+
+from cobra_gpu import __version__
+from cobra_gpu.cli import correct
+from cobra_gpu.cli.messages import run_plainly
+
+COMMANDS = (correct,)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command line, and return the exit status."""
+    arguments = _parser().parse_args(argv)
+    return run_plainly(lambda: arguments.run(arguments), quiet=arguments.quiet, debug=arguments.debug)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="cobra-gpu", description="Remove unwanted variation from single-cell RNA-seq data."
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for module in COMMANDS:
+        about = module.__doc__ or ""
+        name = module.__name__.rpartition(".")[2]
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        module.add_arguments(command)
+        command.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
+        command.add_argument("--debug", action="store_true", help="print the traceback of an error")
+        command.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,58 @@
+"""The arguments that say what COBRA removes and what it preserves."""
+
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cobra_gpu.pp._cobra import Request
+
+
+def add_design(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("design (each COL is a column of obs)")
+    group.add_argument("--batch", metavar="COL", help="the batches; default: each input file is one")
+    group.add_argument("--label", metavar="COL", help="the cell types; default: estimate pseudo-cell types")
+    group.add_argument(
+        "--covariate",
+        metavar="COL",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="variables to preserve: numbers as slopes, the others as factors",
+    )
+    group.add_argument(
+        "--normalize",
+        choices=["auto", "log", "paper", "none"],
+        default="auto",
+        help="default: auto, which gives counts 'log' and takes logarithms as they are",
+    )
+    group.add_argument(
+        "--no-orthogonalize",
+        dest="orthogonalize",
+        action="store_false",
+        help="estimate the covariates' effects within batches, instead of leaving them as they were",
+    )
+    group.add_argument(
+        "--no-keep-singletons",
+        dest="keep_singletons",
+        action="store_false",
+        help="replace a cell that is alone in its batch and type by its type's mean",
+    )
+    group.add_argument("--seed", type=int, default=0, help="default: 0")
+
+
+def request(arguments: Namespace) -> "Request":
+    from cobra_gpu.files import FILE_COLUMN
+    from cobra_gpu.pp._cobra import Request
+    from cobra_gpu.pp._slots import keys
+
+    if arguments.batch is None and len(arguments.inputs) == 1:
+        raise ValueError("Name the column with the batches with --batch, or give one input file per batch.")
+    return Request(
+        batch_key=FILE_COLUMN if arguments.batch is None else arguments.batch,
+        label_key=arguments.label,
+        covariates=keys(arguments.covariate),
+        normalize=arguments.normalize,
+        orthogonalize=arguments.orthogonalize,
+        keep_singletons=arguments.keep_singletons,
+        rng=arguments.seed,
+    )
