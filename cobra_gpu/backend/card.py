@@ -48,9 +48,7 @@ class CupyCard:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        # A new Device each time, since one keeps a stack that threads would share. By default, cuSOLVER's
-        # failures are silent.
-        with self._cupy.cuda.Device(self._index), self._cupyx.errstate(linalg="raise"):
+        with self.device, self._cupyx.errstate(linalg="raise"):  # or cuSOLVER's failures are silent
             yield
 
     def owns(self, array: Any) -> bool:

@@ -31,7 +31,9 @@ class DaskMatrix(Matrix):
     def reduce(self, step: Step, shape: tuple[int, ...]) -> Array:
         tables = [task for *_, task in self._tasks(LocalMatrix.reduce, [step], lambda *_: (shape,))]
         while len(tables) > 1:  # a fixed tree, so that the sums do not depend on the schedule
-            tables = [_task(reduce, add, tables[i : i + FAN_IN]) for i in range(0, len(tables), FAN_IN)]
+            tables = [
+                _task(_add, self.backend, tables[i : i + FAN_IN]) for i in range(0, len(tables), FAN_IN)
+            ]
         return self.backend.asarray(tables[0].compute())
 
     def per_row(self, step: Step, width: int) -> Array:
@@ -84,6 +86,7 @@ class DaskMatrix(Matrix):
         steps = [step.with_cells(self.backend.to_host) for step in (*self.steps, *extra)]
         plan = _Plan(self.backend, self.shape[1], len(self.steps), [replace(s, per_cell=()) for s in steps])
         shared = dask.delayed(plan, traverse=False)
+        self.backend.synchronize()  # tasks run in other threads, which do not share the caller's CUDA stream
         for (start, stop), pieces in zip(self._runs(), self.array.to_delayed(), strict=True):
             if start < stop:
                 per_cell = [step.rows(start, stop).per_cell for step in steps]
@@ -119,7 +122,16 @@ def _run(
         ]
         chunk = local_matrix(join_genes(pieces), backend)
         matrix = replace(chunk, shape=(chunk.shape[0], plan.n_genes), steps=tuple(steps[: plan.n_maps]))
-        return function(matrix, *steps[plan.n_maps :], *rest)
+        result = function(matrix, *steps[plan.n_maps :], *rest)
+        backend.synchronize()
+    return result
+
+
+def _add(backend: Backend, tables: list[Array]) -> Array:
+    with backend.active():  # a new thread starts on the first GPU, whichever holds the tables
+        total = reduce(add, tables)
+        backend.synchronize()
+    return total
 
 
 def _no_rows(meta: Any, shape: tuple[int, int]) -> Any:

@@ -69,7 +69,10 @@ class LocalMatrix(Matrix):
         budget = self.backend.free_bytes() // 4
         if size > (min(budget, CACHE_BYTES) if self.backend.name == "cpu" else budget):
             return self
-        return self._holding(concatenate(self.backend.xp, [block for *_, block in self._blocks("cache")]))
+        blocks = [block for *_, block in self._blocks("cache")]
+        joined = concatenate(self.backend.xp, blocks)
+        self.backend.synchronize()  # once the blocks are dropped, an upload may reuse their memory
+        return self._holding(joined)
 
     def require_room(self) -> None:
         room.require_room(self.source.home, self.shape, self.dtype)
