@@ -4,12 +4,12 @@ from typing import Any
 
 import array_api_compat.numpy
 import numpy as np
-import scipy.sparse
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from cobra_gpu.backend import cpu_kernels as kernels
 from cobra_gpu.backend.blocks import Array, Block, Csr
 from cobra_gpu.backend.choice import cpu
+from cobra_gpu.backend.host_layouts import as_c_array
 from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import Backend
 from cobra_gpu.backend.threads import in_pieces
@@ -26,6 +26,11 @@ class Cpu(Backend):
     def __reduce__(self) -> tuple[Any, ...]:
         return cpu, ()
 
+    def asarray(self, array: Any, dtype: DTypeLike | None = None) -> Array:
+        if isinstance(array, np.ndarray) and array.ndim in (1, 2) and array.size and dtype is not None:
+            return as_c_array(array, np.dtype(dtype))
+        return super().asarray(array, dtype)
+
     def owns(self, array: Any) -> bool:
         return isinstance(array, np.ndarray)
 
@@ -39,7 +44,7 @@ class Cpu(Backend):
         return free_host_bytes()
 
     def block_values(self, *, resident: bool) -> int:
-        return 1 << 22  # small enough for the allocator to reuse a temporary block's pages
+        return 3 << 20  # small enough for the allocator to reuse a temporary block's pages
 
     def add_sums(self, block: Block, groups: Array, weights: Array, squared: bool, out: Array) -> None:
         stored = self.stored(block)
@@ -70,8 +75,8 @@ class Cpu(Backend):
         out = np.empty_like(stored[0])
 
         def piece(start: int, stop: int) -> None:
-            known = np.empty(kernels.SMALL_COUNTS)
-            kernels.log1p(*stored, start, stop, cell_factors, groups, gene_factors, known, out)
+            memo = np.empty((2, kernels.MEMO))
+            kernels.log1p(*stored, start, stop, cell_factors, groups, gene_factors, memo, out)
 
         in_pieces(piece, len(groups), out.size)
         return self.with_values(block, out)
@@ -118,22 +123,6 @@ class Cpu(Backend):
         product = np.empty((block.shape[0], right.shape[1]))
         self.matmul(block, right, product)
         return self.add_rmatmul(block, product, out)
-
-    def tidy(self, block: Csr) -> Csr:
-        """The block with repeated entries added up. The kernels trust what has passed this check."""
-        n_cells, n_genes = block.shape
-
-        def piece(start: int, stop: int) -> tuple[int, int]:
-            return kernels.count_faults(block.indices, block.indptr, start, stop, np.full(n_genes, -1))
-
-        repeated, outside = np.sum(in_pieces(piece, n_cells, block.indices.size), axis=0)
-        if outside:
-            raise ValueError(f"The sparse matrix is damaged: it has entries outside its {n_genes:,} genes.")
-        if not repeated:
-            return block
-        merged = scipy.sparse.csr_array((block.data, block.indices, block.indptr), block.shape, copy=True)
-        merged.sum_duplicates()
-        return Csr(merged.data, merged.indices.astype(np.int32), merged.indptr.astype(np.int64), n_genes)
 
 
 def _is_thin(block: Block) -> bool:

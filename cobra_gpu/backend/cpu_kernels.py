@@ -12,7 +12,7 @@ import numpy as np
 
 from cobra_gpu.backend.blocks import Array
 
-SMALL_COUNTS = 32
+MEMO = 64  # a power of two
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -98,8 +98,7 @@ def survey(values: Array, offsets: Array, start: int, stop: int, out: Array) -> 
             fractional |= row[j] != np.floor(row[j])
         highest = 0.0
         for j in range(row.size):
-            if row[j] > highest:
-                highest = row[j]
+            highest = max(highest, row[j])
         out[cell, 0], out[cell, 1], out[cell, 2], out[cell, 3] = total, negative, highest, fractional
 
 
@@ -113,24 +112,21 @@ def log1p(
     cell_factors: Array,
     groups: Array,
     gene_factors: Array,
-    known: Array,
+    memo: Array,
     out: Array,
 ) -> None:
-    """A cell's counts are mostly a few small numbers, so `known` keeps their logarithms."""
+    """A cell's counts are mostly the same few numbers, so `memo` keeps values and their logarithms."""
+    seen, logs = memo[0], memo[1]
     for cell in range(start, stop):
         first, last = offsets[cell], offsets[cell + 1]
         row, result, factors = values[first:last], out[first:last], gene_factors[groups[cell]]
-        for count in range(SMALL_COUNTS):
-            known[count] = -1.0
+        for entry in range(MEMO):
+            seen[entry] = logs[entry] = 0.0
         for j in range(row.size):
-            value = row[j]
-            count = np.uint32(value) if 0 <= value < SMALL_COUNTS else np.uint32(0)
-            if count == value:
-                if known[count] < 0:
-                    known[count] = np.log1p(value * cell_factors[cell])
-                log = known[count]
-            else:
-                log = np.log1p(value * cell_factors[cell])
+            slot = np.uint64(np.int64(row[j]) & (MEMO - 1))
+            if seen[slot] != row[j]:
+                seen[slot], logs[slot] = row[j], np.log1p(row[j] * cell_factors[cell])
+            log = logs[slot]
             if genes is None:
                 result[j] = log * factors[j]
             else:
@@ -209,19 +205,3 @@ def add_sparse_rmatmul(
             total, value = out[np.uint32(where[j])], row[j]
             for k in range(factors.size):
                 total[k] += value * factors[k]
-
-
-@kernel()
-def count_faults(genes: Array, offsets: Array, start: int, stop: int, last_cell: Array) -> tuple[int, int]:
-    """How many entries repeat a gene of their row, and how many name no gene."""
-    repeated = outside = 0
-    for cell in range(start, stop):
-        where = genes[offsets[cell] : offsets[cell + 1]]
-        for j in range(where.size):
-            gene = np.uint32(where[j])
-            if gene < last_cell.size:
-                repeated += last_cell[gene] == cell
-                last_cell[gene] = cell
-            else:
-                outside += 1
-    return repeated, outside

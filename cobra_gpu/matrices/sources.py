@@ -1,6 +1,7 @@
 """Where row blocks come from: arrays that can be sliced, in memory, on a GPU or on disk."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -64,17 +65,10 @@ class SparseRows:
 
     def __post_init__(self) -> None:
         self.n_values = int(self.indptr[-1])
-        stored = min(self.data.shape[0], self.indices.shape[0])
-        ascending = self.indptr[0] == 0 and (self.indptr[1:] >= self.indptr[:-1]).all()
-        if len(self.indptr) != self.shape[0] + 1 or not ascending or self.n_values > stored:
-            raise ValueError("The sparse matrix is damaged: its row offsets do not match its values.")
+        _require_offsets(self.indptr, self.shape[0], self.data, self.indices)
 
     def bounds(self, values: int, *, dense: bool) -> list[int]:
-        n_cells, n_genes = self.shape
-        if dense:
-            return [*range(0, n_cells, max(1, values // n_genes)), n_cells]
-        cuts = np.searchsorted(self.indptr, np.arange(values, self.n_values, values))
-        return sorted({0, *cuts.tolist(), n_cells})
+        return _sparse_bounds(self.indptr, self.shape[1], values, dense)
 
     def read(self, start: int, stop: int) -> Block:
         first, last = int(self.indptr[start]), int(self.indptr[stop])
@@ -86,10 +80,37 @@ class SparseRows:
         )
         if self.trusted or (start, stop) in self._tidy:
             return block
-        tidy = cpu().tidy(block)
-        if tidy is block:
+        from cobra_gpu.backend.host_layouts import tidy
+
+        merged = tidy(block)
+        if merged is block:
             self._tidy.add((start, stop))
-        return tidy
+        return merged
+
+
+class SparseColumns:
+    """A SciPy CSC matrix, turned into rows a block at a time: a whole CSR copy costs more time and memory."""
+
+    is_dense = on_disk = False
+
+    def __init__(self, X: Any, dtype: np.dtype[Any]) -> None:
+        from cobra_gpu.backend import host_layouts
+
+        _require_offsets(X.indptr, X.shape[1], X.data, X.indices)
+        if not host_layouts.inspect(X.indices, X.indptr, X.shape[0])[0]:
+            X = type(X)((X.data.astype(dtype), X.indices.copy(), X.indptr.copy()), X.shape)
+            X.sum_duplicates()
+        self.home: Backend = cpu()
+        self.shape: tuple[int, int] = X.shape
+        self.dtype, self.n_values = dtype, int(X.indptr[-1])
+        self.indptr = host_layouts.row_offsets(X.indices[: self.n_values], X.shape[0])
+        self._rows = partial(host_layouts.rows_of_columns, X.data, X.indices, X.indptr)
+
+    def bounds(self, values: int, *, dense: bool) -> list[int]:
+        return _sparse_bounds(self.indptr, self.shape[1], values, dense)
+
+    def read(self, start: int, stop: int) -> Block:
+        return self._rows(start, self.indptr[start : stop + 1] - self.indptr[start], self.dtype)
 
 
 def block_source(block: Block, home: Backend, dtype: np.dtype[Any]) -> Source:
@@ -98,3 +119,17 @@ def block_source(block: Block, home: Backend, dtype: np.dtype[Any]) -> Source:
         return DenseRows(block, home, dtype)
     indptr = home.to_host(block.indptr)
     return SparseRows(block.data, block.indices, indptr, block.shape, home, dtype, trusted=True)
+
+
+def _sparse_bounds(indptr: NDArray[np.int64], n_genes: int, values: int, dense: bool) -> list[int]:
+    n_cells = len(indptr) - 1
+    if dense:
+        return [*range(0, n_cells, max(1, values // n_genes)), n_cells]
+    cuts = np.searchsorted(indptr, np.arange(values, indptr[-1], values))
+    return sorted({0, *cuts.tolist(), n_cells})
+
+
+def _require_offsets(indptr: NDArray[Any], length: int, data: Any, indices: Any) -> None:
+    ascending = len(indptr) == length + 1 and indptr[0] == 0 and (indptr[1:] >= indptr[:-1]).all()
+    if not ascending or indptr[-1] > min(data.shape[0], indices.shape[0]):
+        raise ValueError("The sparse matrix is damaged: its offsets do not match its values.")
