@@ -105,7 +105,9 @@ class Backend(ABC):
         plain = self.log1p(block, self.xp.ones_like(cell_factors), groups, gene_factors)
         if isinstance(block, Csr):
             stored = self.xp.take(unscaled, block.indices)
-            return self.with_values(block, self.xp.where(stored, self.stored(plain)[0], self.stored(scaled)[0]))
+            return self.with_values(
+                block, self.xp.where(stored, self.stored(plain)[0], self.stored(scaled)[0])
+            )
         return self.xp.where(unscaled, plain, scaled)
 
     def take_genes(self, block: Block, genes: Array, position: Array) -> Block:
@@ -113,6 +115,9 @@ class Backend(ABC):
         if isinstance(block, Csr):
             return self.take_sparse_genes(block, position, genes.shape[0])
         return self.contiguous(self.xp.take(block, genes, axis=1))
+
+    def to_float64(self, block: Block) -> Block:
+        return self.with_values(block, self.asarray(self.stored(block)[0], "float64"))
 
     # Matrix products, which the device's BLAS does on float64 tiles
 

@@ -6,10 +6,12 @@ from functools import reduce
 from itertools import accumulate, pairwise
 from operator import add
 from typing import Any, ClassVar
+from uuid import uuid4
 
 import dask
 import dask.array
 import numpy as np
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend
@@ -63,12 +65,14 @@ class DaskMatrix(Matrix):
             meta = dense_like(meta)
         meta = meta.astype(self.dtype)
         tasks = {start: task for start, _, task in self._tasks(LocalMatrix.collect, [], lambda *_: ())}
-        chunks = []
-        for start, stop in self._runs():
-            shape = stop - start, self.shape[1]
-            task = tasks[start] if start < stop else _task(_no_rows, meta, shape)
-            chunks.append(dask.array.from_delayed(task, shape, meta=meta))
-        return dask.array.block([[chunk] for chunk in chunks])
+        chunks = [
+            tasks[start] if start < stop else _task(_no_rows, meta, (0, self.shape[1]))
+            for start, stop in self._runs()
+        ]
+        name = f"cobra-gpu-{uuid4().hex}"
+        aliases = {(name, row, 0): chunk.key for row, chunk in enumerate(chunks)}
+        graph = HighLevelGraph.from_collections(name, aliases, dependencies=chunks)
+        return dask.array.Array(graph, name, (self.array.chunks[0], self.shape[1:]), meta=meta)
 
     def write(self, sink: Callable[[int, Any], None]) -> None:
         raise TypeError("A Dask result is written by Dask: collect it, then store the lazy array.")
@@ -84,7 +88,9 @@ class DaskMatrix(Matrix):
         Tables enter the graph once, and a task gets only its own slice of the per-cell arrays.
         """
         steps = [step.with_cells(self.backend.to_host) for step in (*self.steps, *extra)]
-        plan = _Plan(self.backend, self.shape[1], len(self.steps), [replace(s, per_cell=()) for s in steps])
+        plan = _Plan(
+            self.backend, self.shape[1], self.dtype, len(self.steps), [replace(s, per_cell=()) for s in steps]
+        )
         shared = dask.delayed(plan, traverse=False)
         self.backend.synchronize()  # tasks run in other threads, which do not share the caller's CUDA stream
         for (start, stop), pieces in zip(self._runs(), self.array.to_delayed(), strict=True):
@@ -103,6 +109,7 @@ class _Plan:
 
     backend: Backend
     n_genes: int
+    dtype: np.dtype[Any]
     n_maps: int
     steps: list[Step]
 
@@ -121,7 +128,8 @@ def _run(
             for step, arrays in zip(plan.steps, per_cell, strict=True)
         ]
         chunk = local_matrix(join_genes(pieces), backend)
-        matrix = replace(chunk, shape=(chunk.shape[0], plan.n_genes), steps=tuple(steps[: plan.n_maps]))
+        shape = chunk.shape[0], plan.n_genes
+        matrix = replace(chunk, shape=shape, dtype=plan.dtype, steps=tuple(steps[: plan.n_maps]))
         result = function(matrix, *steps[plan.n_maps :], *rest)
         backend.synchronize()
     return result

@@ -105,6 +105,10 @@ class Matrix(ABC):
         shared = self._floats(gene_factors), self.backend.asarray(unscaled)
         return self._then(Step(self.backend.log1p_except, per_cell, shared))
 
+    def in_float64(self) -> Self:
+        """The same values, so that the steps that follow round to float64."""
+        return replace(self._then(Step(self.backend.to_float64)), dtype=np.dtype("float64"))
+
     def genes(self, index: NDArray[Any]) -> Self:
         """``X[:, index]``, for distinct positions on the host."""
         if np.array_equal(index, np.arange(self.shape[1])):

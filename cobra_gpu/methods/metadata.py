@@ -79,17 +79,14 @@ class Metadata:
         for name, values in [*columns.items(), *([] if cell_type is None else [(type_name, cell_type)])]:
             if values is batch or (name == batch_name and np.array_equal(values, batch)):
                 raise ValueError(f"{name!r} is the batch, so it cannot be both removed and preserved.")
-        series = {name: _series(name, values).infer_objects() for name, values in columns.items()}
+        series = {name: _series(name, values, shape).infer_objects() for name, values in columns.items()}
         numeric = {name for name, column in series.items() if column.dtype.kind in "iufmM"}
-        metadata = cls(
-            Factor.of(batch_name, batch),
-            None if cell_type is None else Factor.of(type_name, cell_type),
+        return cls(
+            Factor.of(batch_name, _series(batch_name, batch, shape)),
+            None if cell_type is None else Factor.of(type_name, _series(type_name, cell_type, shape)),
             tuple(Factor.of(name, column) for name, column in series.items() if name not in numeric),
             tuple(Slope.of(name, column) for name, column in series.items() if name in numeric),
         )
-        for column in (*metadata.labels, *metadata.slopes):
-            _require_length(column.name, len(column), shape)
-        return metadata
 
     @property
     def labels(self) -> tuple[Factor, ...]:
@@ -154,7 +151,7 @@ def _name(values: Any, default: str) -> str:
     return name if isinstance(name, str) else default
 
 
-def _series(name: str, values: Any) -> pd.Series:
+def _series(name: str, values: Any, matrix_shape: tuple[int, int] | None = None) -> pd.Series:
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
         raise TypeError(f"{name!r} must hold a value for each cell, not the single value {values!r}.")
     if hasattr(values, "__cuda_array_interface__"):
@@ -163,6 +160,8 @@ def _series(name: str, values: Any) -> pd.Series:
         if tuple(shape[1:]) != (1,):
             raise ValueError(f"{name!r} must hold one value for each cell, but its shape is {shape}.")
         values = np.asarray(values)[:, 0]
+    if matrix_shape is not None:
+        _require_length(name, len(values), matrix_shape)
     native = pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple
     return pd.Series(values if isinstance(values, native) else np.asarray(values), copy=False)
 

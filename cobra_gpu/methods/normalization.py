@@ -40,9 +40,11 @@ def normalize(
         return matrix, "none"
     xp = matrix.backend.xp
     size_factors = TARGET_SUM / xp.where(survey.totals > 0, survey.totals, TARGET_SUM)
-    logs = matrix.log1p(size_factors)
     if request == "log":
-        return logs, "log"
+        return matrix.log1p(size_factors), "log"
+    logs = matrix.in_float64().log1p(
+        size_factors
+    )  # float32 would blur a deviation that is small for its mean
     return matrix.log1p(size_factors, _inverse_deviations(logs, batch), batch.codes), "paper"
 
 

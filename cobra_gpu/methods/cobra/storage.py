@@ -48,7 +48,7 @@ def load(path: str | os.PathLike[str], kind: type[T]) -> T:
 
 
 def _flatten(state: Any, prefix: str) -> dict[str, Any]:
-    arrays = {}
+    arrays: dict[str, Any] = {}
     for field in fields(state):
         key, value = prefix + field.name, getattr(state, field.name)
         if is_dataclass(value):

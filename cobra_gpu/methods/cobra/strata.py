@@ -78,15 +78,14 @@ class Strata:
 
     def aligned(self, metadata: Metadata) -> Metadata:
         """Other cells' metadata, with the covariates in the fitted order."""
-        factors, slopes = ({c.name: c for c in kind} for kind in (metadata.factors, metadata.slopes))
+        factors = {factor.name: factor for factor in metadata.factors}
+        slopes = {slope.name: slope for slope in metadata.slopes}
         for kind, given, fitted in [
-            ("categorical", factors, self.names[FIRST_COVARIATE:]),
-            ("numeric", slopes, self.slope_names),
+            ("categorical", list(factors), self.names[FIRST_COVARIATE:]),
+            ("numeric", list(slopes), self.slope_names),
         ]:
             if set(given) != set(fitted):
-                raise ValueError(
-                    f"The fitted {kind} covariates are {list(fitted)}, but {list(given)} were given."
-                )
+                raise ValueError(f"The fitted {kind} covariates are {list(fitted)}, but {given} were given.")
         return Metadata(
             metadata.batch,
             metadata.cell_type,
