@@ -4,6 +4,7 @@ from typing import Any
 
 import array_api_compat.numpy
 import numpy as np
+import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
 from cobra_gpu.backend import cpu_kernels as kernels
@@ -117,12 +118,29 @@ class Cpu(Backend):
             out += total
         return None
 
-    def add_gram(self, block: Block, right: Array | None, out: Array) -> None:
-        if right is None or not _is_thin(block):
+    def add_gram(self, block: Block, right: Array, out: Array) -> None:
+        if not _is_thin(block):
             return super().add_gram(block, right, out)
         product = np.empty((block.shape[0], right.shape[1]))
         self.matmul(block, right, product)
         return self.add_rmatmul(block, product, out)
+
+    def add_half_gram(self, block: Block, out: Array) -> None:
+        if not _is_thin(block):
+            return super().add_half_gram(block, out)
+        n_cells, n_genes = block.shape
+        entries = np.arange(block.data.size, dtype=np.int32), block.indices, block.indptr.astype(np.int32)
+        by_gene = scipy.sparse.csr_array(entries, block.shape).tocsc()
+        scrambled = np.argsort(
+            np.arange(n_genes) % 61, kind="stable"
+        )  # late genes have more entries before them
+
+        def piece(start: int, stop: int) -> None:
+            columns = by_gene.data, by_gene.indices, by_gene.indptr
+            kernels.add_sparse_half_gram(*self.stored(block), *columns, scrambled[start:stop], out)
+
+        in_pieces(piece, n_genes, block.data.size**2 // n_cells)
+        return None
 
 
 def _is_thin(block: Block) -> bool:

@@ -205,3 +205,25 @@ def add_sparse_rmatmul(
             total, value = out[np.uint32(where[j])], row[j]
             for k in range(factors.size):
                 total[k] += value * factors[k]
+
+
+@kernel()
+def add_sparse_half_gram(
+    values: Array,
+    genes: Array,
+    offsets: Array,
+    entries: Array,
+    cells: Array,
+    columns: Array,
+    own_genes: Array,
+    out: Array,
+) -> None:
+    """Each entry times those before it in its row. Going gene by gene keeps one row of `out` in the cache."""
+    for gene in own_genes:
+        total = out[gene]
+        for k in range(columns[gene], columns[gene + 1]):
+            entry, first = entries[k], offsets[cells[k]]
+            value, row, where = np.float64(values[entry]), values[first:entry], genes[first:entry]
+            for j in range(row.size):
+                total[np.uint32(where[j])] += value * row[j]
+            total[gene] += 0.5 * value * value

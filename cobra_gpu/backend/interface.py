@@ -131,10 +131,17 @@ class Backend(ABC):
         for rows, tile in self.tiles(block):
             out += (right[rows, :].T @ tile).T
 
-    def add_gram(self, block: Block, right: Array | None, out: Array) -> None:
-        """``out += block.T @ block @ right``; without `right`, the Gram matrix itself."""
+    def add_gram(self, block: Block, right: Array, out: Array) -> None:
+        """``out += block.T @ block @ right``."""
         for _, tile in self.tiles(block):
-            out += tile.T @ tile if right is None else ((tile @ right).T @ tile).T
+            out += ((tile @ right).T @ tile).T
+
+    def add_half_gram(self, block: Block, out: Array) -> None:
+        """Add to `out` a matrix that, plus its transpose, is ``block.T @ block``."""
+        for _, tile in self.tiles(block):
+            product = tile.T @ tile
+            product *= 0.5
+            out += product
 
     def tiles(self, block: Block) -> Iterator[tuple[slice, Array]]:
         """The block as dense float64 runs of rows, each valid until the next is drawn."""

@@ -8,7 +8,7 @@ typedef long long i64;
 
 #define THREADS 128  // per thread block
 #define AHEAD 8      // loads that a thread issues before it uses the first, to hide memory latency
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 8)  // room for 64 registers: no spills
 
 // Both sum kernels walk `cells`, which is sorted by group, in segments of `segment` cells. A segment's first
 // group may be the previous segment's last, so it goes to `spare`, which add_spares then adds in order.

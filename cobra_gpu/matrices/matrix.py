@@ -65,8 +65,13 @@ class Matrix(ABC):
 
     def gram(self, right: Array | None = None) -> Array:
         """``X.T @ X @ right`` in one pass, with no genes x genes matrix; without `right`, that matrix."""
-        step = Step(self.backend.add_gram, shared=(None if right is None else self._floats(right),))
-        return self.reduce(step, (self.shape[1], self.shape[1] if right is None else right.shape[1]))
+        n_genes = self.shape[1]
+        if right is None:
+            half = self.reduce(Step(self.backend.add_half_gram), (n_genes, n_genes))
+            return half + half.T
+        return self.reduce(
+            Step(self.backend.add_gram, shared=(self._floats(right),)), (n_genes, right.shape[1])
+        )
 
     def survey(self) -> Survey:
         """Look at every value, and refuse NaN and infinity."""
