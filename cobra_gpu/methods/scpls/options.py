@@ -9,6 +9,8 @@ from cobra_gpu.methods.scpls.correlation import Correlation
 
 Method: TypeAlias = Literal["fast", "em", "chunks", "pca"]
 
+FEWEST_CELLS = 20  # with fewer, controls of pure noise often predict a biological factor by chance
+
 
 @dataclass(frozen=True)
 class Options:
@@ -43,6 +45,11 @@ class Options:
         for kind, count in (("control", data.n_controls), ("target", n_targets)):
             if not count:
                 raise ValueError(f"Every {kind} gene is constant over the {data.n_cells:,} cells.")
+        if self.n_confounders is None and data.n_cells < FEWEST_CELLS:
+            raise ValueError(
+                f"{data.n_cells} cells are too few to tell confounders from chance, which takes {FEWEST_CELLS}. "
+                "Set n_confounders if you know it."
+            )
         if n_confounders > data.n_controls:
             raise ValueError(
                 f"n_confounders is {n_confounders}, but the controls can carry at most {data.n_controls}: "
