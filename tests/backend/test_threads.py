@@ -1,0 +1,64 @@
+"""The CPU kernels when their rows are split between threads."""
+
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import cobra_gpu as cg
+from cobra_gpu.backend import cpu, threads
+from tests import oracles
+from tests.backend import test_primitives as primitives
+
+
+@pytest.fixture
+def split(monkeypatch):
+    """Make the kernels use a number of threads, however small the input and the machine."""
+    monkeypatch.setattr(threads, "VALUES_PER_THREAD", 1)
+    return lambda count: monkeypatch.setattr(threads, "thread_count", lambda: count)
+
+
+@pytest.fixture(scope="module")
+def data():
+    rng = np.random.default_rng(0)
+    return rng.normal(size=(300, 40)), rng.integers(3, size=300), rng.integers(4, size=300)
+
+
+@pytest.mark.parametrize("count", [2, 7, 100])
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize(
+    "name", ["add_sums", "subtract", "survey", "log1p", "products", "taking_and_joining"]
+)
+def test_any_thread_count(split, count, sparse, name):
+    split(count)
+    getattr(primitives, f"test_{name}")(primitives.Case(cpu(), (70, 129), sparse, "float64"))
+
+
+def test_calls_from_several_threads_give_the_same_bits(split, data):
+    split(3)
+    with ThreadPoolExecutor(6) as pool:
+        first, *others = pool.map(lambda _: cg.correct(*data), range(12))
+    oracles.assert_parity(first, oracles.cobra(*data), data[0])
+    assert all(np.array_equal(first, other) for other in others)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_gets_its_own_pool(split, data):
+    split(2)
+    expected = cg.correct(*data)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(cg.correct, data).get(60), expected)
+
+
+@pytest.mark.parametrize("limit", threads.LIMITS)
+def test_environment_limits_the_threads(monkeypatch, limit):
+    for name in threads.LIMITS:
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(threads, "_quota", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(16)), raising=False)
+    assert threads.thread_count() == 16
+    monkeypatch.setenv(limit, "3")
+    assert threads.thread_count() == 3
