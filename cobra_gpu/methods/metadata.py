@@ -115,8 +115,8 @@ class Metadata:
 
 def cross(*codes: NDArray[np.int64]) -> NDArray[np.int64]:
     """Number the combinations of codes that occur, in order of first appearance."""
-    crossed = np.zeros_like(codes[0])
-    for column in codes:
+    crossed = codes[0]
+    for column in codes[1:]:
         if int(crossed.max()) > 1 << 30:  # renumber before a product can overflow
             crossed = pd.factorize(crossed)[0]
         crossed = crossed * (column.max() + 1) + column

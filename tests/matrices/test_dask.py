@@ -1,5 +1,6 @@
 import os
 import signal
+from contextlib import suppress
 from functools import partial
 
 import anndata as ad
@@ -75,11 +76,10 @@ def test_unknown_chunk_sizes_are_refused():
 
 
 def die_once(block, marker):
-    try:
+    with suppress(FileExistsError):
         marker.touch(exist_ok=False)
-    except FileExistsError:
-        return block
-    os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+        os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))
+    return block
 
 
 def test_on_worker_processes_when_one_is_killed_in_each_pass(tmp_path):

@@ -23,9 +23,10 @@ from cobra_gpu.methods.metadata import listing
 
 MOST_INFLATION = 100.0
 """A direction whose within-batch estimate would have more than this times the variance counts as nested."""
-MATERIAL_SHARE = 0.05
-"""The share of a contrast that batches must explain for a warning: that of a 39% / 61% split of two batches."""
-CHANCE = 1e-3  # a small cell type is uneven by chance; the warning needs a lower p-value than this
+CHANCE = 1e-3
+"""An imbalance is material when random assignment would give it less often than this. The batch effect that
+it leaves in a contrast is about ``sqrt(cells * share)`` standard errors, so the test of that product is also
+where false discoveries begin; the share alone can be under 1% by then."""
 ROUNDING = 1e-9
 
 COLUMNS = {
@@ -107,17 +108,18 @@ def contrast_table(strata: Strata, directions: Sequence[Directions]) -> pd.DataF
 
 def confounding_notes(strata: Strata, contrasts: pd.DataFrame, *, orthogonalize: bool) -> Iterator[str]:
     """What a user must know about each covariate's contrasts."""
-    surprising = chdtrc(contrasts["n_batches"] - 1, contrasts["n_cells"] * contrasts["batch_share"]) < CHANCE
-    for covariate, rows in contrasts.assign(surprising=surprising).groupby("covariate", sort=False):
-        nested = rows[np.isinf(rows["variance_inflation"]) & (rows["surprising"] | rows["nested"].all())]
-        rest = rows[rows["surprising"]].drop(nested.index, errors="ignore")
+    p_values = chdtrc(contrasts["n_batches"] - 1, contrasts["n_cells"] * contrasts["batch_share"])
+    for covariate, rows in contrasts.groupby("covariate", sort=False):
+        material = p_values[rows.index] < CHANCE / len(rows)
+        is_nested = np.isinf(rows["variance_inflation"])
+        nested, rest = rows[is_nested & (material | rows["nested"].all())], rows[material & ~is_nested]
         if len(nested):
             yield _nested_note(strata, covariate, nested["cell_type"].unique())
-        if orthogonalize and len(rest := rest[rest["batch_share"] >= MATERIAL_SHARE]):
+        if orthogonalize and len(rest):
             worst = rest.loc[rest["batch_share"].idxmax()]
             yield (
                 f"{covariate!r} is unevenly spread over the batches in {_types(rest['cell_type'].unique())}: they "
-                f"explain up to {worst['batch_share']:.0%} of its variance (in {worst['cell_type']!r}). Its "
+                f"explain up to {100 * worst['batch_share']:.3g}% of its variance (in {worst['cell_type']!r}). Its "
                 "contrasts are kept as they were, with the batch effects in them. orthogonalize=False "
                 "estimates them within batches instead."
             )

@@ -5,7 +5,9 @@ sums divided by the stratum's size are then the least-squares mean and slopes, w
 large offset or a repeated covariate costs no precision.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.methods.cobra.gram_schmidt import Grouping, orthonormalize
-from cobra_gpu.methods.metadata import Metadata, cross, listing
+from cobra_gpu.methods.metadata import Metadata, Slope, cross, listing
 
 BATCH, CELL_TYPE, FIRST_COVARIATE = 0, 1, 2  # the columns of `Strata.labels`
 
@@ -40,33 +42,14 @@ class Strata:
     @classmethod
     def of(cls, metadata: Metadata) -> tuple[Self, Cells]:
         stratum, labels = _combinations(metadata)
-        groups, sizes = Grouping(stratum), np.bincount(stratum).astype(np.float64)
-        n_slopes = len(metadata.slopes)
+        sizes = np.bincount(stratum).astype(np.float64)
+        centres, whitening, spread, weights = _standardize(metadata.slopes, stratum, sizes)
+        names = np.array([factor.name for factor in metadata.labels], object)
+        slope_names = np.array([slope.name for slope in metadata.slopes], object)
         resolution = np.array([slope.resolution for slope in metadata.slopes])
-        centres, centred = np.empty((len(sizes), n_slopes)), np.empty((n_slopes, len(stratum)))
-        for j, slope in enumerate(metadata.slopes):
-            centres[:, j] = groups.regress(slope.values, 1.0)
-            centred[j] = slope.values - centres[stratum, j]
-        # A centre with a large offset is rounded, so the constant comes first and takes up what that leaves.
-        columns = np.vstack([np.ones(len(stratum)), centred])
-        _, maps = orthonormalize(columns, groups, np.outer([0, *resolution], np.sqrt(sizes)))
-        whitening = maps * np.sqrt(sizes)[:, None, None]
-        weights = _weights(columns, whitening, stratum)
-        spread = np.zeros((len(sizes), n_slopes + 1, n_slopes))
-        for k, j in np.ndindex(spread.shape[1:]):
-            spread[:, k, j] = groups.dot(weights[:, k], centred[j]) / sizes
-        names, slope_names = ([c.name for c in kind] for kind in (metadata.labels, metadata.slopes))
-        strata = cls(
-            np.array(names, object),
-            labels,
-            sizes,
-            np.array(slope_names, object),
-            resolution,
-            centres,
-            whitening,
-            spread,
+        return cls(names, labels, sizes, slope_names, resolution, centres, whitening, spread), Cells(
+            stratum, weights
         )
-        return strata, Cells(stratum, weights)
 
     @property
     def n_weights(self) -> int:
@@ -74,7 +57,11 @@ class Strata:
 
     def codes(self, *columns: int) -> NDArray[np.int64]:
         """Number the strata by their labels in some columns."""
-        return cross(*(pd.factorize(self.labels[:, column])[0] for column in columns))
+        return cross(*(self._codes[column] for column in columns))
+
+    @cached_property
+    def _codes(self) -> list[NDArray[np.int64]]:
+        return [pd.factorize(column)[0] for column in self.labels.T]
 
     def aligned(self, metadata: Metadata) -> Metadata:
         """Other cells' metadata, with the covariates in the fitted order."""
@@ -121,6 +108,27 @@ def _combinations(metadata: Metadata) -> tuple[NDArray[np.int64], NDArray[Any]]:
     member = np.empty(combination.max() + 1, np.int64)
     member[combination] = np.arange(len(combination))
     return combination, np.stack([factor.levels[factor.codes[member]] for factor in metadata.labels], axis=1)
+
+
+def _standardize(
+    slopes: Sequence[Slope], stratum: NDArray[np.int64], sizes: NDArray[np.float64]
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """The strata's centres, whitening and spread, and the cells' weights."""
+    groups, n_slopes = Grouping(stratum), len(slopes)
+    centres, spread = np.empty((len(sizes), n_slopes)), np.empty((len(sizes), n_slopes + 1, n_slopes))
+    # A centre with a large offset is rounded, so the constant comes first and takes up what that leaves.
+    columns = np.ones((n_slopes + 1, len(stratum)))
+    if not slopes:
+        return centres, np.ones((len(sizes), 1, 1)), spread, columns.T
+    for j, slope in enumerate(slopes):
+        centres[:, j] = groups.regress(slope.values, 1.0)
+        columns[j + 1] = slope.values - centres[stratum, j]
+    noise = np.outer([0, *(slope.resolution for slope in slopes)], np.sqrt(sizes))
+    whitening = orthonormalize(columns, groups, noise)[1] * np.sqrt(sizes)[:, None, None]
+    weights = _weights(columns, whitening, stratum)
+    for k, j in np.ndindex(spread.shape[1:]):
+        spread[:, k, j] = groups.dot(weights[:, k], columns[j + 1]) / sizes
+    return centres, whitening, spread, weights
 
 
 def _weights(columns: NDArray[Any], whitening: NDArray[Any], stratum: NDArray[np.int64]) -> NDArray[Any]:
