@@ -3,6 +3,8 @@
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
+from cobra_gpu.cli import options
+
 if TYPE_CHECKING:
     from cobra_gpu.pp._cobra import Request
 
@@ -37,7 +39,7 @@ def add_design(parser: ArgumentParser) -> None:
         action="store_false",
         help="replace a cell that is alone in its batch and type by its type's mean",
     )
-    group.add_argument("--seed", type=int, default=0, help="default: 0")
+    options.add_seed(parser)
 
 
 def request(arguments: Namespace) -> "Request":

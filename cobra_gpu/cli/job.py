@@ -76,5 +76,5 @@ def open_job(arguments: Namespace, *, arithmetic: bool = False, writes_matrix: b
             files.require_space(planned, destination, compress=arguments.compress)
             matrix = replace(cast(LocalMatrix, matrix), progress=progress)
             yield Job(contents, source, target, matrix, destination, arguments.compress, progress)
-    cells, genes, seconds = *contents.adata.shape, time.perf_counter() - started
+    (cells, genes), seconds = contents.adata.shape, time.perf_counter() - started
     logger.info(f"Wrote {destination.path}: {cells:,} cells x {genes:,} genes, in {seconds:.1f} s.")

@@ -76,10 +76,19 @@ def _signals_raised() -> Iterator[None]:
     def stop(number: int, _: Any) -> None:
         raise Stopped(number)
 
+    def repeat(lost: Any) -> None:
+        """Python swallows what is raised in a finalizer, of which h5py runs many."""
+        if isinstance(lost.exc_value, Stopped):
+            threading.Timer(0.01, signal.raise_signal, lost.exc_value.args).start()
+        else:
+            hook(lost)
+
+    hook, sys.unraisablehook = sys.unraisablehook, repeat
     for each in before:
         signal.signal(each, stop)
     try:
         yield
     finally:
+        sys.unraisablehook = hook
         for each, handler in before.items():
             signal.signal(each, handler)

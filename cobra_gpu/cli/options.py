@@ -1,11 +1,21 @@
 """The arguments that several commands share."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from pathlib import Path
 
 
 def path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def whole(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    return whole(text, 1)
 
 
 def add_files(parser: ArgumentParser, *, obsm: bool = False, key_added: str | None = None) -> None:
@@ -32,3 +42,7 @@ def add_files(parser: ArgumentParser, *, obsm: bool = False, key_added: str | No
 
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
+
+
+def add_seed(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", metavar="N", type=whole, default=0, help="default: 0")

@@ -1,7 +1,6 @@
 """What a file holds: the annotations in memory, and everything else as a reference to where it lies."""
 
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -12,62 +11,15 @@ import anndata as ad
 import h5py
 import numpy as np
 import zarr
-from numpy.typing import NDArray
 
-from cobra_gpu.backend import Device, cpu
+from cobra_gpu.backend import Device
 from cobra_gpu.files import legacy, nodes
+from cobra_gpu.files.pieces import Piece, Stack, require_one_scale
 from cobra_gpu.matrices import Matrix, open_matrix
-from cobra_gpu.matrices.containers import source_of
-from cobra_gpu.matrices.stacked import Part, Stacked
 from cobra_gpu.pp._slots import Slot, lookup
 
 MAPPINGS = ("layers", "obsm", "obsp", "varm", "varp", "raw", "raw/varm")
 """The groups whose members are elements of their own."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """One file's rows of a matrix."""
-
-    name: str
-    stored: Any
-    """An array, or anndata's view of a sparse group."""
-    genes: NDArray[np.intp] | None = None
-
-    @classmethod
-    def of(cls, file: Path, path: str, element: Any, genes: NDArray[np.intp] | None = None) -> "Piece":
-        name = f"{path} of {file}"
-        if isinstance(element, np.ndarray) and element.ndim == 2:
-            return cls(name, element, genes)
-        if nodes.is_group(element) and nodes.attribute(element, "encoding-type") == "dataframe":
-            return cls(name, np.asarray(nodes.read(element).apply(_numbers, args=(name,))), genes)
-        if not nodes.is_matrix(element) or (nodes.is_array(element) and element.dtype.kind == "c"):
-            raise TypeError(f"{name} is not a matrix of real numbers.")
-        with _reading(file):
-            stored = ad.io.sparse_dataset(element) if nodes.is_group(element) else element
-            if nodes.is_group(element):
-                _require_chunks(name, element, stored.shape)
-            return cls(name, stored, genes)
-
-
-@dataclass(frozen=True)
-class Stack:
-    """A matrix with rows from each input."""
-
-    pieces: tuple[Piece, ...]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.result_type(*(piece.stored.dtype for piece in self.pieces))
-
-    def source(self, scratch: Path | None, *, exact: bool = False) -> Stacked:
-        """`exact` reads integers as float64, which keeps their values, where a method would take float32."""
-        parts = []
-        for piece in self.pieces:
-            with _reading(piece.name):
-                dtype = np.result_type(self.dtype, np.float32) if exact else None
-                parts.append(Part(piece.name, source_of(piece.stored, cpu(), dtype, scratch), piece.genes))
-        return Stacked(parts)
 
 
 @dataclass(frozen=True)
@@ -91,6 +43,8 @@ class Contents:
                 f"{slot} of {self.file} is {source.shape[0]:,} x {source.shape[1]:,}, but the file names "
                 f"{adata.n_obs:,} cells and {adata.n_vars:,} genes.{hint}"
             )
+        if slot.kind != "obsm":
+            require_one_scale(source)
         genes = None if slot.kind == "obsm" else adata.var_names
         return open_matrix(
             source, device, arithmetic=arithmetic, cell_names=adata.obs_names, gene_names=genes
@@ -128,7 +82,7 @@ def open_file(file: Path) -> Iterator[Contents]:
     if not file.exists():
         raise ValueError(f"{file} does not exist.")
     with ExitStack() as stack:
-        with _reading(file), nodes.quietly():
+        with nodes.reading(file), nodes.quietly():
             root = _zarr_root(file) if file.is_dir() else stack.enter_context(_hdf5_root(file))
             elements = legacy.modernized(dict(_elements(root)))
             if "obs" not in elements or "var" not in elements or "mod" in elements:
@@ -157,29 +111,3 @@ def _elements(group: nodes.Node, prefix: str = "") -> Iterator[tuple[str, nodes.
             yield from _elements(node, f"{path}/")
         elif nodes.attribute(node, "encoding-type") != "null":
             yield path, node
-
-
-def _require_chunks(name: str, group: nodes.Node, shape: tuple[int, int]) -> None:
-    """zarr reads a lost chunk as zeros. Values may be so, but a whole chunk of indices is not."""
-    if isinstance(group, zarr.Group):
-        lost = {key for key in ("indices", "data") if group[key].nchunks_initialized < group[key].nchunks}
-        if "indices" in lost and min(*shape, group["indices"].size) > 1:
-            raise ValueError("chunks of its sparse matrix are missing.")
-        if "data" in lost and group["data"].size:
-            warnings.warn(f"{name} lacks chunks of values, which are read as zeros.", stacklevel=1)
-
-
-def _numbers(column: Any, name: str) -> Any:
-    if column.dtype.kind not in "biuf":
-        raise TypeError(f"{name} must hold numbers, but its column {column.name!r} does not.")
-    return column.to_numpy(
-        np.float64 if str(column.dtype).lower() == "float64" else np.float32, na_value=np.nan
-    )
-
-
-@contextmanager
-def _reading(name: Path | str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # a damaged file fails in as many ways as there are decoders
-        raise ValueError(f"Cannot read {name}: {error}") from error

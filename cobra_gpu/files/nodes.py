@@ -70,3 +70,11 @@ def quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
+
+
+@contextmanager
+def reading(name: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a damaged file fails in as many ways as there are decoders
+        raise ValueError(f"Cannot read {name}: {error}") from error

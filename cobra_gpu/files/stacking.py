@@ -14,7 +14,8 @@ import numpy as np
 import pandas as pd
 
 from cobra_gpu.files import nodes
-from cobra_gpu.files.contents import Contents, Piece, Stack, open_file
+from cobra_gpu.files.contents import Contents, open_file
+from cobra_gpu.files.pieces import Piece, Stack
 from cobra_gpu.methods.metadata import listing
 
 FILE_COLUMN = "input_file"
@@ -66,6 +67,7 @@ def _match(inputs: Sequence[Contents], names: Sequence[pd.Index], shared_genes: 
                 f"The inputs list different genes, and cannot be matched by name, since {contents.file} "
                 f"repeats {listing(map(repr, each[each.duplicated()].unique()))}."
             )
+    for contents, each in zip(inputs, names, strict=True):
         if len(each) > len(common) and not shared_genes:
             raise ValueError(
                 f"{contents.file} has {len(each) - len(common):,} genes that another input lacks: "
@@ -81,13 +83,17 @@ def _annotations(inputs: Sequence[Contents], genes: Sequence[Any]) -> ad.AnnData
     obs[FILE_COLUMN] = pd.Categorical.from_codes(np.repeat(range(len(names)), list(map(len, tables))), names)
     if not obs.index.is_unique:  # barcodes recur from run to run
         obs.index = (obs.index + "-" + np.asarray(obs[FILE_COLUMN], object)).rename(None)
+    pairs = zip(inputs, genes, strict=True)
+    var = _common([each.adata.var if kept is None else each.adata.var.iloc[kept] for each, kept in pairs])
     with nodes.quietly():
-        no_cells = [
-            ad.AnnData(var=each.adata.var.iloc[slice(None) if kept is None else kept], uns=each.adata.uns)
-            for each, kept in zip(inputs, genes, strict=True)
-        ]
-        same = ad.concat(no_cells, merge="same", uns_merge="same")
-        return ad.AnnData(obs=obs, var=same.var, uns=same.uns)
+        uns = ad.concat([ad.AnnData(uns=each.adata.uns) for each in inputs], uns_merge="same").uns
+        return ad.AnnData(obs=obs, var=var, uns=uns)
+
+
+def _common(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The columns on which all tables agree."""
+    first, *others = (table.astype(object).reset_index(drop=True) for table in tables)
+    return tables[0][[key for key in first if all(first[key].equals(other.get(key)) for other in others)]]
 
 
 def _labels(files: Sequence[Path]) -> list[str]:
@@ -122,15 +128,12 @@ def _join(inputs: Sequence[Contents], path: str, genes: Sequence[Any], cells: pd
         return {path: stack} if len({piece.stored.shape[1] for piece in stack.pieces}) == 1 else {}
     if path.startswith("obsm/"):
         values = [nodes.read(part) for part in parts]
-        tables = all(isinstance(value, pd.DataFrame) for value in values)
-        return {path: _concatenated(values).set_axis(cells)} if tables else {}
+        if all(isinstance(value, pd.DataFrame) for value in values):
+            return {path: _concatenated(values).set_axis(cells)}
     if path == "raw/X":
         tables = [nodes.read(each.elements["raw/var"]) for each in inputs]
         if all(table.index.equals(tables[0].index) for table in tables):
-            same = [
-                key for key, column in tables[0].items() if all(column.equals(t.get(key)) for t in tables)
-            ]
-            return {path: _stack(inputs, path, [None] * len(inputs)), "raw/var": tables[0][same]}
+            return {path: _stack(inputs, path, [None] * len(inputs)), "raw/var": _common(tables)}
     return {}
 
 

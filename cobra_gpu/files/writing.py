@@ -13,8 +13,9 @@ import zarr
 
 from cobra_gpu.backend import cpu
 from cobra_gpu.files import arrays, copying, nodes
-from cobra_gpu.files.contents import Contents, Stack
+from cobra_gpu.files.contents import Contents
 from cobra_gpu.files.destination import Destination
+from cobra_gpu.files.pieces import Stack
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.matrices.local import LocalMatrix
 

@@ -62,9 +62,9 @@ class Stacked:
         return concatenate(self.home.xp, blocks)
 
     def _uniform(self, block: Block) -> Block:
+        if isinstance(block, Csr):
+            return replace(block, data=block.data.astype(self.dtype, copy=False))
         if self.is_dense:
             return block.astype(self.dtype, copy=False)
-        if not isinstance(block, Csr):
-            rows = scipy.sparse.csr_array(block)
-            block = Csr(rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int64), self.shape[1])
-        return replace(block, data=block.data.astype(self.dtype, copy=False))
+        rows = scipy.sparse.csr_array(block, dtype=self.dtype)
+        return Csr(rows.data, rows.indices.astype(np.int32), rows.indptr.astype(np.int64), self.shape[1])
