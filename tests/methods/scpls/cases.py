@@ -1,0 +1,38 @@
+"""Small data from the model, and its likelihood and posterior by the dense textbook formulas."""
+
+import numpy as np
+import scipy.stats
+
+
+def simulate(n_cells=120, n_targets=60, n_controls=12, n_confounders=2, n_factors=3, seed=0):
+    """Targets and controls, in float64, with unequal means and noise."""
+    rng, n_genes = np.random.default_rng(seed), n_controls + n_targets
+    loadings = rng.normal(size=(n_genes, n_confounders + n_factors))
+    loadings[:n_controls, n_confounders:] = 0
+    values = rng.normal(size=(n_cells, loadings.shape[1])) @ loadings.T + rng.normal(3, 1, n_genes)
+    values += rng.normal(size=values.shape) * rng.uniform(0.5, 1.5, n_genes)
+    return values[:, n_controls:].copy(), values[:, :n_controls].copy()
+
+
+def covariance(model):
+    zeros = np.zeros((len(model.control_loadings_), model.n_factors_))
+    loadings = np.block(
+        [[model.control_loadings_, zeros], [model.confounder_loadings_, model.factor_loadings_]]
+    )
+    return loadings, loadings @ loadings.T + np.diag(np.r_[model.control_noise_, model.noise_])
+
+
+def log_likelihood(model, targets, controls):
+    values = np.hstack([controls, targets])
+    return scipy.stats.multivariate_normal(values.mean(axis=0), covariance(model)[1]).logpdf(values).sum()
+
+
+def corrected(model, targets, controls, means):
+    loadings, dense = covariance(model)
+    scores = np.linalg.solve(dense, (np.hstack([controls, targets]) - means).T).T @ loadings
+    return targets - scores[:, : model.n_confounders_] @ model.confounder_loadings_.T
+
+
+def assert_near(actual, expected, share):
+    """Within a share of the largest magnitude, as the parity contract measures."""
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=share * np.abs(expected).max())

@@ -1,0 +1,99 @@
+from itertools import product
+
+import numpy as np
+import pytest
+
+import cobra_gpu as cg
+from tests.methods.scpls import cases
+from tests.methods.scpls.cases import assert_near, simulate
+
+pytestmark = pytest.mark.filterwarnings("ignore:scPLS did not converge", "ignore:The controls")
+
+
+def numbers(model):
+    return model.n_confounders_, model.n_factors_
+
+
+@pytest.mark.parametrize("truth", [(0, 0), (0, 2), (2, 0), (1, 3), (3, 1)])
+def test_finds_the_minimum_of_the_full_grid_in_fewer_fits(truth):
+    targets, controls = simulate(150, 60, 15, *truth)
+    grid = {
+        pair: cg.ScPLS(*pair, max_iter=30).fit(targets, controls).bic_["bic"].item()
+        for pair in product(range(5), repeat=2)
+    }
+    model = cg.ScPLS().fit(targets, controls)
+    assert numbers(model) == min(grid, key=grid.get) == truth
+    assert len(model.bic_) <= 6
+    assert model.bic_.query("chosen")["bic"].item() == pytest.approx(grid[truth], abs=1e-4)
+
+
+@pytest.mark.parametrize("given", [(2, None), (None, 3)])
+def test_one_number_may_be_given(given):
+    targets, controls = simulate()
+    expected = cg.ScPLS(2, 3).fit_transform(targets, controls)
+    assert_near(cg.ScPLS(*given).fit_transform(targets, controls), expected, 1e-6)
+
+
+@pytest.mark.parametrize(("method", "expected"), [("em", (2, 3)), ("chunks", (2, 3)), ("pca", (2, 0))])
+def test_the_variants_use_the_search(method, expected):
+    assert numbers(cg.ScPLS(method=method, max_iter=40).fit(*simulate())) == expected
+
+
+def test_more_factors_than_one_round_proposes():
+    assert numbers(cg.ScPLS().fit(*simulate(400, 300, 20, 3, 30))) == (3, 30)
+
+
+def test_bic_counts_the_free_parameters():
+    targets, controls = simulate()
+    model = cg.ScPLS().fit(targets, controls)
+    free = 72 * 2 + 60 * 3 - 1 - 3 + 72
+    expected = -2 * cases.log_likelihood(model, targets, controls) + free * np.log(120)
+    assert model.bic_.query("chosen")["bic"].item() == pytest.approx(expected, rel=1e-12)
+    assert model.bic_.query("admitted")["bic"].min() == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize("n_cells", [30, 200, 1000])
+@pytest.mark.parametrize("n_controls", [1, 10, 100])
+def test_controls_of_pure_noise_remove_nothing(n_cells, n_controls):
+    targets = simulate(n_cells, 100)[0]
+    controls = np.random.default_rng(1).normal(size=(n_cells, n_controls))
+    with pytest.warns(UserWarning, match="nothing was removed"):
+        np.testing.assert_array_equal(cg.ScPLS().fit_transform(targets, controls), targets)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_factor_that_only_the_controls_have_removes_no_biology(seed):
+    targets = simulate(200, 1000, n_confounders=0, n_factors=10, seed=seed)[0]
+    controls = simulate(200, 1, 50, 1, 0, seed=seed + 10)[1]
+    removed = targets - cg.ScPLS().fit_transform(targets, controls)
+    assert removed.var(axis=0).sum() < 0.01 * targets.var(axis=0).sum()
+
+
+def test_biology_that_leaks_into_the_controls_is_kept_although_bic_would_remove_it():
+    rng = np.random.default_rng(0)
+    biology = rng.normal(size=(2000, 1))
+    targets = biology * rng.normal(size=50) + rng.normal(size=(2000, 50))
+    controls = 0.15 * biology + rng.normal(size=(2000, 10))
+    with pytest.warns(UserWarning, match=r"predict only \d+% of the variance"):
+        forced = cg.ScPLS(1, 0).fit(targets, controls)
+    model = cg.ScPLS().fit(targets, controls)
+    assert numbers(model) == (0, 1)
+    assert forced.bic_["bic"].item() < model.bic_.query("chosen")["bic"].item()
+
+
+def test_support_is_how_well_the_controls_predict_the_true_confounder():
+    rng = np.random.default_rng(0)
+    confounder = rng.normal(size=(5000, 1))
+    targets, controls = (confounder * 0.7 + rng.normal(size=(5000, width)) for width in (50, 4))
+    expected = np.corrcoef(confounder[:, 0], controls.sum(axis=1))[0, 1] ** 2
+    assert cg.ScPLS(1, 0).fit(targets, controls).support_.item() == pytest.approx(expected, abs=0.01)
+
+
+def test_duplicated_genes_earn_no_factor():
+    targets, controls = simulate(n_targets=300)
+    assert numbers(cg.ScPLS().fit(np.hstack([targets, targets[:, [0, 0]]]), controls)) == (2, 3)
+
+
+def test_reaching_the_cap_is_reported():
+    with pytest.warns(UserWarning, match="max_factors=3"):
+        assert sum(numbers(cg.ScPLS(max_factors=3).fit(*simulate()))) == 3
