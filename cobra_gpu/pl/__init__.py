@@ -1,0 +1,7 @@
+"""Plots that show whether a correction worked. Each returns a matplotlib figure."""
+
+from cobra_gpu.pl._comparison import batch_effects, embeddings
+from cobra_gpu.pl._design import group_sizes
+from cobra_gpu.pl._fits import convergence, elbow, variance_shares
+
+__all__ = ["batch_effects", "convergence", "elbow", "embeddings", "group_sizes", "variance_shares"]
