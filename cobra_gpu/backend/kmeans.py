@@ -34,6 +34,7 @@ def kmeans(points: Array, centres: NDArray[Any], backend: Backend, engine: Engin
     """Cluster float64 points on the backend, from initial centres on the host."""
     start = backend.asarray(centres, "float64")
     if len(centres) > 1:
+        backend.synchronize()  # cuML works on a stream of its own, which does not wait for the caller's
         start = (engine or _engine_for(backend))(points, start)
     return lloyd(points, start, backend)
 
