@@ -71,9 +71,11 @@ class Cpu(Backend):
         values, _, offsets = self.stored(block)
         in_pieces(lambda *rows: kernels.survey(values, offsets, *rows, out), len(out), values.size)
 
-    def log1p(self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array) -> Block:
+    def log1p(
+        self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, out: Array | None = None
+    ) -> Block:
         stored = self.stored(block)
-        out = np.empty_like(stored[0])
+        out = np.empty_like(stored[0]) if out is None else out.reshape(-1)
 
         def piece(start: int, stop: int) -> None:
             memo = np.empty((2, kernels.MEMO))

@@ -89,9 +89,11 @@ class Cuda(Backend):
         values, _, offsets = self.stored(block)
         self._launch("survey", block, (block.shape[0],), values, offsets, out)
 
-    def log1p(self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array) -> Block:
+    def log1p(
+        self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, out: Array | None = None
+    ) -> Block:
         (n_cells, n_genes), stored = block.shape, self.stored(block)
-        out = self.xp.empty_like(stored[0])
+        out = self.xp.empty_like(stored[0]) if out is None else self.xp.reshape(out, (-1,))
         rest = cell_factors, groups, gene_factors, n_genes, out
         self._launch("scaled_log1p", block, (n_cells,), *stored, *rest)
         return self.with_values(block, out)

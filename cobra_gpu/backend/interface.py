@@ -90,8 +90,13 @@ class Backend(ABC):
         """``out[i]`` is row i's sum, 1 if a value is negative, ``max(0, row)``, and 1 if one is fractional."""
 
     @abstractmethod
-    def log1p(self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array) -> Block:
-        """``log1p(block[i] * cell_factors[i]) * gene_factors[groups[i]]``. Sparse stays sparse."""
+    def log1p(
+        self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, out: Array | None = None
+    ) -> Block:
+        """``log1p(block[i] * cell_factors[i]) * gene_factors[groups[i]]``.
+
+        Sparse stays sparse. A dense block may be given an `out`, which may be the block itself.
+        """
 
     @abstractmethod
     def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
@@ -159,7 +164,7 @@ class Backend(ABC):
 
     @abstractmethod
     def widen(self, block: Block, start: int, out: Array) -> None:
-        """Fill `out` with the block's rows from `start` on, as dense float64."""
+        """Fill `out` with the block's rows from `start` on. It is float64, or of a dense block's own dtype."""
 
     def stored(self, block: Block) -> tuple[Array, Array | None, Array]:
         """A block's flat values, their genes (None if dense) and row offsets: one layout for both kinds."""

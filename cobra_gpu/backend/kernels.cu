@@ -145,9 +145,9 @@ KERNEL survey(const VALUE* values, const i64* offsets, double* out) {
 }
 
 // A cell's counts are mostly small numbers, so each thread first takes the logarithm of one of those.
-KERNEL scaled_log1p(const VALUE* __restrict__ values, const int* genes, const i64* offsets,
+KERNEL scaled_log1p(const VALUE* values, const int* genes, const i64* offsets,
                     const double* cell_factors, const i64* groups, const double* gene_factors, i64 n_genes,
-                    VALUE* __restrict__ out) {
+                    VALUE* out) {
     __shared__ double known[THREADS];
     const i64 cell = blockIdx.x, start = offsets[cell], stop = offsets[cell + 1];
     const double* factors = gene_factors + groups[cell] * n_genes;

@@ -32,7 +32,7 @@ def source() -> str:
 
 @cache
 def signatures() -> dict[str, tuple[Parameter, ...]]:
-    parameter = re.compile(r"(?:const )?(\w+)(\*?) (?:__restrict__ )?(\w+)")
+    parameter = re.compile(r"(?:const )?(\w+)(\*?) (\w+)")
     return {
         kernel: tuple(Parameter(name, c_type, bool(star)) for c_type, star, name in parameter.findall(text))
         for kernel, text in re.findall(r"^KERNEL (\w+)\(([^)]*)\)", source(), re.MULTILINE)

@@ -61,7 +61,7 @@ class DaskMatrix(Matrix):
 
     def collect(self) -> Any:
         meta = self.array._meta
-        if any(step.fills for step in self.steps):
+        if any(step.densifies for step in self.steps):
             meta = dense_like(meta)
         meta = meta.astype(self.dtype)
         tasks = {start: task for start, _, task in self._tasks(LocalMatrix.collect, [], lambda *_: ())}

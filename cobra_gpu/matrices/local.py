@@ -29,6 +29,8 @@ class LocalMatrix(Matrix):
     wrap: Callable[[Csr], Any] = lambda block: block
     """Puts a sparse result in the container that the input had."""
     progress: Progress | None = None
+    result: Array | None = None
+    """The source's array, if `into_result` made it and `collect` may write over it."""
 
     @staticmethod
     def of(source: Source, backend: Backend, **options: Any) -> "LocalMatrix":
@@ -61,7 +63,7 @@ class LocalMatrix(Matrix):
         return concatenate(xp, blocks)
 
     def cached(self) -> Matrix:
-        if not (self.steps or self.source.on_disk or self.source.home is not self.backend):
+        if not (self.steps or self.source.copies or self.source.home is not self.backend):
             return self
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
         if not self._is_dense:
@@ -74,6 +76,13 @@ class LocalMatrix(Matrix):
         self.backend.synchronize()  # once the blocks are dropped, an upload may reuse their memory
         return self._holding(joined)
 
+    def into_result(self) -> Matrix:
+        source = self.source
+        if source.home is not self.backend or not source.is_dense or not (self.steps or source.copies):
+            return self
+        result = self.collect()
+        return replace(self, source=block_source(result, self.backend, self.dtype), steps=(), result=result)
+
     def require_room(self) -> None:
         room.require_room(self.source.home, self.shape, self.dtype)
 
@@ -82,14 +91,14 @@ class LocalMatrix(Matrix):
         if not self._is_dense:
             blocks = [self._copy_home(block) for *_, block in self._blocks("collect")]
             return self.wrap(concatenate(home.xp, blocks))
-        result = room.allocate(home, self.shape, self.dtype)
-        if home is self.backend and self.steps and self.steps[-1].fills:
+        result = room.allocate(home, self.shape, self.dtype) if self.result is None else self.result
+        if home is self.backend and self.steps and self.steps[-1].takes_out:
             *earlier, last = self.steps
             for start, stop, block in self._blocks("collect", earlier):
                 last.rows(start, stop)(block, result[start:stop, :])
         elif home is self.backend:
             for start, stop, block in self._blocks("collect"):
-                result[start:stop, :] = block
+                home.widen(block, 0, result[start:stop, :])
         else:
 
             def store(start: int, block: Array) -> None:
@@ -108,7 +117,7 @@ class LocalMatrix(Matrix):
 
     @property
     def _is_dense(self) -> bool:
-        return self.source.is_dense or any(step.fills for step in self.steps)
+        return self.source.is_dense or any(step.densifies for step in self.steps)
 
     def _blocks(self, name: str, steps: Sequence[Step] | None = None) -> Iterator[tuple[int, int, Block]]:
         steps = self.steps if steps is None else steps
@@ -118,7 +127,7 @@ class LocalMatrix(Matrix):
     def _runs(self, steps: Sequence[Step]) -> list[tuple[int, int]]:
         resident = self.source.home is self.backend
         values = self.backend.block_values(resident=resident)
-        return list(pairwise(self.source.bounds(values, dense=any(step.fills for step in steps))))
+        return list(pairwise(self.source.bounds(values, dense=any(step.densifies for step in steps))))
 
     def _read(self, name: str, runs: list[tuple[int, int]]) -> Iterator[tuple[int, int, Block]]:
         """Blocks as stored, on the backend. From a disk or across a bus, the next comes during this one's use."""
@@ -140,7 +149,7 @@ class LocalMatrix(Matrix):
 
     def _apply(self, steps: Sequence[Step], block: Block) -> Block:
         for step in steps:
-            if step.fills:
+            if step.densifies:
                 out = self.backend.empty(block.shape, self.dtype)
                 step(block, out)
                 block = out
@@ -157,4 +166,6 @@ class LocalMatrix(Matrix):
 
     def _holding(self, block: Block) -> Matrix:
         source = block_source(block, self.backend, self.dtype)
-        return replace(self, source=source, shape=source.shape, steps=(), cell_names=None, progress=None)
+        return replace(
+            self, source=source, shape=source.shape, steps=(), cell_names=None, progress=None, result=None
+        )

@@ -98,9 +98,8 @@ class Matrix(ABC):
     ) -> Self:
         """``log1p(X[i] * cell_factors[i]) * gene_factors[groups[i]]``, with a row of gene factors per group."""
         factors = self._floats(np.ones((1, self.shape[1])) if gene_factors is None else gene_factors)
-        return self._then(
-            Step(self.backend.log1p, (self._floats(cell_factors), self._groups(groups)), (factors,))
-        )
+        per_cell = self._floats(cell_factors), self._groups(groups)
+        return self._then(Step(self.backend.log1p, per_cell, (factors,), takes_out=True))
 
     def log1p_except(self, cell_factors: Array, gene_factors: Array, unscaled: NDArray[np.bool_]) -> Self:
         """`log1p` with one group, in which the cell factors skip the genes of a mask."""
@@ -128,7 +127,9 @@ class Matrix(ABC):
     def minus(self, table: Array, groups: Array | None = None, weights: Array | None = None) -> Self:
         """``X[i] - weights[i] @ table[groups[i]]``, which is dense. The table is groups x weights x genes."""
         per_cell = self._groups(groups), self._weights(weights)
-        return self._then(Step(self.backend.subtract, per_cell, (self._floats(table),), fills=True))
+        return self._then(
+            Step(self.backend.subtract, per_cell, (self._floats(table),), takes_out=True, densifies=True)
+        )
 
     # What each kind of storage provides
 
@@ -147,6 +148,13 @@ class Matrix(ABC):
     @abstractmethod
     def cached(self) -> "Matrix":
         """The same values, ready for many passes: in the backend's memory, if that helps and they fit."""
+
+    def into_result(self) -> "Matrix":
+        """The same values, evaluated once into the memory that the result will take, if that saves work.
+
+        Collecting a map of the new matrix then overwrites it, so it must be the last use.
+        """
+        return self
 
     @abstractmethod
     def require_room(self) -> None:

@@ -18,6 +18,8 @@ class Source(Protocol):
     """Of the blocks: float32 or float64."""
     is_dense: bool
     on_disk: bool
+    copies: bool
+    """Whether reading a block is work: it comes from disk, or changes its dtype or layout."""
     n_values: int
     """How many values are stored."""
 
@@ -38,6 +40,8 @@ class DenseRows:
     def __post_init__(self) -> None:
         self.shape: tuple[int, int] = self.array.shape
         self.n_values = self.shape[0] * self.shape[1]
+        strided = hasattr(self.array, "flags") and not self.array.flags.c_contiguous
+        self.copies: bool = self.on_disk or strided or self.array.dtype != self.home.dtype(self.dtype)
 
     def bounds(self, values: int, *, dense: bool) -> list[int]:
         height = max(1, values // self.shape[1])
@@ -64,7 +68,7 @@ class SparseRows:
     _tidy: set[tuple[int, int]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.n_values = int(self.indptr[-1])
+        self.n_values, self.copies = int(self.indptr[-1]), self.on_disk
         _require_offsets(self.indptr, self.shape[0], self.data, self.indices)
 
     def bounds(self, values: int, *, dense: bool) -> list[int]:
@@ -91,7 +95,7 @@ class SparseRows:
 class SparseColumns:
     """A SciPy CSC matrix, turned into rows a block at a time: a whole CSR copy costs more time and memory."""
 
-    is_dense = on_disk = False
+    is_dense, on_disk, copies = False, False, True
 
     def __init__(self, X: Any, dtype: np.dtype[Any]) -> None:
         from cobra_gpu.backend import host_layouts

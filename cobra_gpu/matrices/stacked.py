@@ -45,7 +45,7 @@ class Stacked:
         self.is_dense = all(source.is_dense for source in sources)
         self.n_values = sum(source.n_values for source in sources)
         self.home: Backend = cpu()
-        self.on_disk = True
+        self.on_disk = self.copies = True
 
     def bounds(self, values: int, *, dense: bool) -> list[int]:
         parts = zip(self.starts, self.parts, strict=False)

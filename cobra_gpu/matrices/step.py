@@ -12,8 +12,10 @@ class Step:
     primitive: Callable[..., Any]
     per_cell: tuple[Array, ...] = ()
     shared: tuple[Any, ...] = ()
-    fills: bool = False
-    """Whether the primitive writes a dense block into `out` instead of returning a block."""
+    takes_out: bool = False
+    """Whether a map can write a dense block into `out`."""
+    densifies: bool = False
+    """Whether a map needs `out`, since its result is dense whatever the block."""
 
     def __call__(self, block: Block, *out: Array) -> Any:
         return self.primitive(block, *self.per_cell, *self.shared, *out)

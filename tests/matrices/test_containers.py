@@ -186,3 +186,15 @@ cobra_gpu.correct(scipy.sparse.csr_array((50_000, 10_000), dtype="float32"), cel
     ).stderr.splitlines()[-1]
     for part in ("ValueError", "2.0 GB", "cobra-gpu correct", "corrected_pca"):
         assert part in message
+
+
+@pytest.mark.parametrize("container", [np.array, np.asfortranarray, sp.csr_array])
+def test_work_that_is_done_in_the_result_leaves_the_input_alone(backend, container):
+    X = container(COUNTS)
+    X = backend.asarray(X) if container is np.array else X
+    with open_matrix(X, backend) as matrix:
+        logs = matrix.into_result().log1p(np.ones(60)).into_result()
+        result = logs.minus(np.ones((1, 1, 23))).collect()
+    result, X = (backend.to_host(array) if backend.owns(array) else array for array in (result, X))
+    oracles.assert_parity(result, np.log1p(COUNTS, dtype=float) - 1, COUNTS)
+    np.testing.assert_array_equal(oracles.dense(X), COUNTS)
