@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 from cobra_gpu.cli import options
 
 if TYPE_CHECKING:
-    from cobra_gpu.pp._cobra import Request
+    from cobra_gpu.cli.job import Job
+    from cobra_gpu.pp._cobra import Fit, Request
 
 
 def add_design(parser: ArgumentParser) -> None:
@@ -58,3 +59,12 @@ def request(arguments: Namespace) -> "Request":
         keep_singletons=arguments.keep_singletons,
         rng=arguments.seed,
     )
+
+
+def fit(request: "Request", job: "Job") -> "Fit":
+    """Fit, and say what is left uncorrected."""
+    from cobra_gpu.methods.cobra.estimator import report
+
+    result = request.fit(job.adata, job.source, job.matrix)
+    report(result.record["warnings"], result.correction.n_singletons)
+    return result

@@ -14,6 +14,7 @@ from cobra_gpu.cli.messages import logger
 from cobra_gpu.cli.progress import Progress, progress_bar
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.matrices.local import LocalMatrix
+from cobra_gpu.matrices.stacked import Stacked
 from cobra_gpu.pp._outcome import Outcome
 from cobra_gpu.pp._slots import Slot
 
@@ -73,8 +74,9 @@ def open_job(arguments: Namespace, *, arithmetic: bool = False, writes_matrix: b
             contents.open(source, arguments.device, arithmetic=arithmetic) as matrix,
         ):
             planned = contents.with_element(str(target), matrix) if writes_matrix else contents
-            files.require_space(planned, destination, compress=arguments.compress)
+            spare = files.require_space(planned, destination, compress=arguments.compress)
             matrix = replace(cast(LocalMatrix, matrix), progress=progress)
+            cast(Stacked, matrix.source).unpack_once(destination.folder, spare // 2)
             yield Job(contents, source, target, matrix, destination, arguments.compress, progress)
     (cells, genes), seconds = contents.adata.shape, time.perf_counter() - started
     logger.info(f"Wrote {destination.path}: {cells:,} cells x {genes:,} genes, in {seconds:.1f} s.")

@@ -43,6 +43,7 @@ def _describe(error: Exception) -> str:
 def _say(text: str) -> None:
     from tqdm import tqdm
 
+    text = text.replace("orthogonalize=False", "--no-orthogonalize")
     tqdm.write(" ".join(text.splitlines()), file=sys.stderr)  # above the progress bar, if there is one
 
 

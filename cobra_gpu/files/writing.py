@@ -47,14 +47,15 @@ def write(
                 _set(_group(root, where), key, value)
 
 
-def require_space(contents: Contents, destination: Destination, *, compress: bool = False) -> None:
-    """Refuse, before any work is done, a file that the disk surely cannot hold."""
+def require_space(contents: Contents, destination: Destination, *, compress: bool = False) -> int:
+    """Refuse, before any work is done, a file that the disk surely cannot hold. Return the bytes to spare."""
     size = sum(_bytes(e, to_zarr=destination.is_zarr, compress=compress) for e in contents.elements.values())
     if size > (free := shutil.disk_usage(destination.folder).free):
         raise ValueError(
             f"{destination.path} would take {size / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free. "
             "The corrected matrix is dense: `cobra-gpu pca` gives its principal components without it."
         )
+    return free - size
 
 
 def _bytes(element: Any, *, to_zarr: bool, compress: bool) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 
 from cobra_gpu.backend import Backend, Block, Csr, cpu
 from cobra_gpu.backend.blocks import concatenate
+from cobra_gpu.matrices.scratch import Unpacked
 from cobra_gpu.matrices.sources import Source
 
 
@@ -60,6 +62,15 @@ class Stacked:
             if max(start, first) < min(stop, last)
         ]
         return concatenate(self.home.xp, blocks)
+
+    def unpack_once(self, folder: Path, room: int) -> None:
+        """Keep HDF5's compressed arrays unpacked in a folder, in at most `room` bytes. zarr's codecs are fast."""
+        for part in self.parts:
+            for name in ("array", "data", "indices"):
+                array: Any = getattr(part.source, name, None)
+                if getattr(array, "compression", None) and array.nbytes <= room:
+                    setattr(part.source, name, Unpacked(array, folder))
+                    room -= array.nbytes
 
     def _uniform(self, block: Block) -> Block:
         if isinstance(block, Csr):

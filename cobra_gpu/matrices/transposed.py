@@ -4,47 +4,25 @@ It is a bucket sort in bounded memory: count each cell's entries, deal the entri
 sort each band where it lies.
 """
 
-import tempfile
-import threading
-import weakref
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
+from cobra_gpu.matrices.scratch import Scratch
 from cobra_gpu.matrices.sources import SparseRows
 
 RUN = 1 << 22  # entries in memory at a time
 
 
-class Scratch:
-    """A vector in a file without a name, which therefore goes with the process even if that is killed."""
-
-    def __init__(self, length: int, dtype: DTypeLike, folder: Path | None) -> None:
-        self.shape, self.dtype = (length,), np.dtype(dtype)
-        self._file, self._lock = tempfile.TemporaryFile(dir=folder), threading.Lock()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-
-    def __getitem__(self, run: slice) -> NDArray[Any]:
-        values = np.empty(run.stop - run.start, self.dtype)
-        with self._lock:
-            self._file.seek(run.start * self.dtype.itemsize)
-            self._file.readinto(values.data)
-        return values
-
-    def put(self, start: int, values: NDArray[Any]) -> None:
-        with self._lock:
-            self._file.seek(start * self.dtype.itemsize)
-            self._file.write(np.ascontiguousarray(values, self.dtype).data)
-            self._file.flush()
-
-
 def transposed(columns: SparseRows, folder: Path | None = None) -> SparseRows:
     """Cells x genes from genes x cells. The copy is in `folder`, or in the system's temporary one."""
     n_genes, n_cells = columns.shape
-    values, genes, cells = (Scratch(columns.n_values, kind, folder) for kind in (columns.dtype, "i4", "i4"))
+    values, genes, cells = (
+        Scratch((columns.n_values,), kind, folder) for kind in (columns.dtype, "i4", "i4")
+    )
     indptr = _row_offsets(columns)
     rows = SparseRows(values, genes, indptr, (n_cells, n_genes), columns.home, columns.dtype, on_disk=True)
     bands = rows.bounds(RUN, dense=False)

@@ -181,3 +181,13 @@ def test_real_counts_as_in_python(tmp_path, real_path):
     run("correct", path, tmp_path / "out.h5ad", *DESIGN, "--covariate", "condition")
     cg.pp.cobra(adata := load(path), "batch", label_key="cell_type", covariates="condition")
     assert np.abs(load(tmp_path / "out.h5ad").X - adata.X).max() <= 2.0**-22 * np.log1p(1e4)
+
+
+def test_the_report_is_checked_like_the_output_and_written_beside_it(tmp_path, capsys):
+    command = ["correct", save(counts(), tmp_path / "in.h5ad"), tmp_path / "out.h5ad", *DESIGN, "--report"]
+    (page := tmp_path / "report.html").write_text("older")
+    assert f"{page} exists" in refusal(capsys, tmp_path, *command, page)
+    assert "must end in .html" in refusal(capsys, tmp_path, *command, tmp_path / "out.h5ad")
+    run(*command, page, "--force")
+    assert "Batch correction of in.h5ad" in page.read_text()
+    assert_corrected(load(tmp_path / "out.h5ad").X, counts())

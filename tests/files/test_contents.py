@@ -161,3 +161,19 @@ def test_a_damaged_or_foreign_file_is_refused_by_name(tmp_path, capsys, name, da
     line = refusal(capsys, tmp_path, "correct", path, tmp_path / "out.h5ad", *DESIGN)
     assert str(path) in line
     assert words in line
+
+
+@pytest.mark.parametrize("layout", ["untidy csr", "float16"])
+def test_gzip_is_unpacked_in_the_first_pass_only(tmp_path, monkeypatch, layout):
+    adata, read, sizes = counts(), h5py.Dataset.__getitem__, []
+    adata.X = LAYOUTS[layout](adata.X)
+    path = save(adata, tmp_path / "in.h5ad", compression="gzip")
+
+    def counted(dataset, *arguments, **options):
+        values = read(dataset, *arguments, **options)
+        sizes.extend([values.size] if dataset.name in ("/X", "/X/data") else [])
+        return values
+
+    monkeypatch.setattr(h5py.Dataset, "__getitem__", counted)
+    run("correct", path, tmp_path / "out.h5ad", *DESIGN, "--normalize", "paper")
+    assert sum(sizes) == adata.X.size

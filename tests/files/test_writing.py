@@ -88,7 +88,7 @@ def test_the_output_does_not_depend_on_files_that_the_input_links_to(tmp_path):
     assert_same(load(tmp_path / "out.h5ad").layers["counts"], counts().X)
 
 
-@pytest.mark.parametrize("names", [["in.h5ad", "out.zarr"], ["in.zarr", "in.h5ad", "out.h5ad"]])
+@pytest.mark.parametrize("names", [["in.h5ad", "out.zarr"], ["a.h5ad", "b.h5ad", "out.h5ad"]])
 def test_no_matrix_is_ever_whole_in_memory(tmp_path, monkeypatch, names):
     monkeypatch.setattr(type(cpu()), "block_values", lambda self, resident: 1 << 16)
     for module, name in [
@@ -99,8 +99,8 @@ def test_no_matrix_is_ever_whole_in_memory(tmp_path, monkeypatch, names):
     ]:
         monkeypatch.setattr(module, name, 1 << 16)
     paths, peaks = [tmp_path / name for name in names], []
-    for n_cells in (100, 2000):  # the first run pays for the imports
-        adata = counts(n_cells, 1200)
+    for n_cells in (20, 2000):  # the first run pays for the imports
+        adata = counts(n_cells, 1000)
         adata.raw, adata.layers["dense"] = adata, adata.X.toarray()
         adata.X = adata.X.tocsc()
         for path in paths[:-1]:
