@@ -23,7 +23,7 @@ def embeddings(comparison: Comparison, *, figure: Figure | None = None) -> Figur
     -------
     The figure, with a row of two axes for each column of ``comparison.cells``.
     """
-    cells = comparison.cells
+    cells = _checked(comparison).cells
     figure = canvas(figure, 10.5, 3.9 * cells.shape[1])
     order = np.random.default_rng(0).permutation(len(cells))  # so that no level is drawn over the others
     area = np.clip(15_000 / len(cells), 4, 25)
@@ -57,7 +57,7 @@ def batch_effects(comparison: Comparison, *, figure: Figure | None = None) -> Fi
     -------
     The figure, with a pair of bars for each row of ``comparison.by_cell_type``, the largest effect first, up to 60.
     """
-    table = comparison.by_cell_type.sort_values("before", ascending=False, kind="stable")
+    table = _checked(comparison).by_cell_type.sort_values("before", ascending=False, kind="stable")
     part = f": the largest {MOST_TYPES} of {len(table):,}" if len(table) > MOST_TYPES else ""
     table = table.head(MOST_TYPES)
     figure = canvas(figure, 8, 1.3 + 0.32 * len(table))
@@ -80,3 +80,9 @@ def batch_effects(comparison: Comparison, *, figure: Figure | None = None) -> Fi
     )
     axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return figure
+
+
+def _checked(comparison: Comparison) -> Comparison:
+    if not isinstance(comparison, Comparison):
+        raise TypeError(f"This plot takes the result of metrics.compare, not {type(comparison).__name__}.")
+    return comparison

@@ -53,9 +53,10 @@ def group_sizes(
 
     blues = ListedColormap(colormaps["Blues"](np.linspace(0.15, 0.65, 64)))
     colours = blues.with_extremes(under=TINY_COLOUR, bad="white")
-    scale = LogNorm(TINY, max(sizes.max(), 10 * TINY))
+    scale = LogNorm(TINY, max(int(sizes.max()), 10 * TINY))
     image = axes.imshow(np.ma.masked_equal(sizes, 0), colours, scale, aspect="auto", interpolation="none")
-    axes.scatter(*np.nonzero(sizes.T == 0), 20 if numbered else 8, "0.5", marker="x", linewidths=0.8)
+    y, x = np.nonzero(sizes == 0)
+    axes.scatter(x, y, 20 if numbered else 8, "0.5", marker="x", linewidths=0.8)
     if numbered:
         for row, column in np.argwhere(sizes):
             axes.text(column, row, f"{sizes[row, column]:,}", ha="center", va="center", fontsize="small")

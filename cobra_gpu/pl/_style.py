@@ -67,7 +67,7 @@ def legend(axes: Axes, title: str, levels: Sequence[Any]) -> None:
         text.set_text(plain(levels[level]))  # set late, since a legend drops labels that start with "_"
 
 
-def percent(share: float, position: int) -> str:
+def percent(share: float, position: float) -> str:
     return f"{100 * share:.4g}%"
 
 

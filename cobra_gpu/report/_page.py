@@ -1,5 +1,6 @@
 """What the report says, section by section."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -63,16 +64,11 @@ def render(
     title: str = "",
 ) -> str:
     """The same page from lazy matrices, of which only a sample is held: the normalised and the corrected."""
-    annotations = AnnData(
-        obs=obs.set_axis(_names(len(obs))), var=var.set_axis(_names(len(var))), uns=dict(uns)
-    )
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about duplicate names, which the report does not use
+        annotations = AnnData(obs=obs, var=var, uns=dict(uns))
     labels = read_labels(annotations, None, None, None)
     return _page(annotations, labels, compare_matrices(before, after, labels), title)
-
-
-def _names(count: int) -> pd.Index:
-    """Unique ones, since an AnnData would warn of the user's duplicates a second time."""
-    return pd.RangeIndex(count).astype(str)
 
 
 def _page(adata: AnnData, labels: Labels, comparison: Comparison, title: str) -> str:
