@@ -12,7 +12,7 @@ from cobra_gpu.files.nodes import Node
 from cobra_gpu.matrices import Matrix
 
 ZARR_CHUNK = 1 << 22  # values; each chunk is a file
-HDF5_CHUNK = 1 << 18  # values; within HDF5's default cache of 1 MiB
+HDF5_CHUNK = 1 << 18  # values; within the cache that readers have by default
 
 
 class Rows:

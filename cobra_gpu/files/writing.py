@@ -1,25 +1,20 @@
 """Writing a file: the input's elements, with a method's results in place of some or beside them."""
 
-import errno
 import shutil
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import h5py
 import pandas as pd
-import zarr
 
 from cobra_gpu.backend import cpu
 from cobra_gpu.files import arrays, copying, nodes
 from cobra_gpu.files.contents import Contents
+from cobra_gpu.files.creating import create
 from cobra_gpu.files.destination import Destination
 from cobra_gpu.files.pieces import Stack
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.matrices.local import LocalMatrix
-
-FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def write(
@@ -32,7 +27,7 @@ def write(
 ) -> None:
     """Write all or nothing. `fields` are entries for "obs", "uns" and so on. `carrying` is told each copy."""
     new = {f"{where}/{key}" for where, entries in fields.items() for key in entries}
-    with destination.staged() as path, _create(path, destination, contents.zarr_format) as root:
+    with destination.staged() as path, create(path, destination, contents.zarr_format) as root:
         root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
         for where in ("layers", "obsm", "obsp", "varm", "varp"):
             _group(root, where)
@@ -52,7 +47,7 @@ def require_space(contents: Contents, destination: Destination, *, compress: boo
     size = sum(_bytes(e, to_zarr=destination.is_zarr, compress=compress) for e in contents.elements.values())
     if size > (free := shutil.disk_usage(destination.folder).free):
         raise ValueError(
-            f"{destination.path} would take {size / 1e9:,.1f} GB, and its disk has {free / 1e9:,.1f} GB free. "
+            f"{destination.path} would take {size / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free. "
             "The corrected matrix is dense: `cobra-gpu pca` gives its principal components without it."
         )
     return free - size
@@ -100,31 +95,3 @@ def _set(group: nodes.Node, key: str, value: Any) -> None:
         value = pd.Series(value).values
         group.attrs["column-order"] = list(dict.fromkeys([*group.attrs["column-order"], key]))
     nodes.put(group, key, value)
-
-
-@contextmanager
-def _create(path: Path, destination: Destination, zarr_format: int) -> Iterator[nodes.Node]:
-    try:
-        if destination.is_zarr:
-            yield (root := zarr.open_group(path, mode="w", zarr_format=zarr_format))
-            with nodes.quietly():
-                zarr.consolidate_metadata(root.store)
-        else:
-            with _hdf5(path) as root:
-                yield root
-    except (OSError, RuntimeError) as error:  # h5py raises either, with a page of HDF5's internals
-        full = any(f"errno = {code}," in str(error) or getattr(error, "errno", 0) == code for code in FULL)
-        reason = "the disk or the quota is full" if full else error
-        raise ValueError(f"Cannot write {destination.path}: {reason}. Nothing was changed.") from error
-
-
-@contextmanager
-def _hdf5(path: Path) -> Iterator[h5py.File]:
-    file = h5py.File(path, "w", locking=False)  # nobody else knows the name, and some disks have no locks
-    try:
-        yield file
-    except BaseException:
-        with suppress(OSError, RuntimeError):  # on a full disk, closing fails too
-            file.close()
-        raise
-    file.close()

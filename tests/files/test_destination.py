@@ -26,12 +26,12 @@ files.write = limited
 """
 
 
-def replace_older_output(folder, suffix, mishap):
+def replace_older_output(folder, suffix, mishap, *options):
     """Run the command in a process that meets a mishap. The older output must be left whole."""
     path, out = save(counts(400, 50), folder / "in.h5ad"), save(counts(), folder / f"out{suffix}")
     before = snapshot(folder)
     script = f"{PRELUDE}\n{mishap}\nimport cobra_gpu.__main__"
-    command = [sys.executable, "-c", script, "correct", path, out, *DESIGN, "--force", "--quiet"]
+    command = [sys.executable, "-c", script, "correct", path, out, *DESIGN, "--force", "--quiet", *options]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     after = snapshot(folder)
     assert after.items() >= before.items()
@@ -58,9 +58,9 @@ def test_a_killed_run_leaves_a_folder_that_the_next_run_points_out(tmp_path, cap
 
 
 @posix
-@pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
-def test_a_full_disk_leaves_nothing(tmp_path, suffix):
-    result, left = replace_older_output(tmp_path, suffix, FILL_THE_DISK)
+@pytest.mark.parametrize(("suffix", "options"), [(".h5ad", ["--compress"]), (".zarr", [])])
+def test_a_full_disk_leaves_nothing(tmp_path, suffix, options):
+    result, left = replace_older_output(tmp_path, suffix, FILL_THE_DISK, *options)
     (line,) = result.stderr.splitlines()
     assert f"out{suffix}: the disk or the quota is full" in line
     assert (result.returncode, left) == (1, set())
