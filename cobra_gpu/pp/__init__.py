@@ -2,6 +2,7 @@
 
 from cobra_gpu.pp._cobra import cobra
 from cobra_gpu.pp._normalize import normalize
+from cobra_gpu.pp._pseudo import pseudo_cell_types
 from cobra_gpu.pp._scpls import scpls
 
-__all__ = ["cobra", "normalize", "scpls"]
+__all__ = ["cobra", "normalize", "pseudo_cell_types", "scpls"]

@@ -1,7 +1,7 @@
 """`pp.cobra`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
@@ -14,7 +14,10 @@ from cobra_gpu.methods import normalization
 from cobra_gpu.methods.cobra import model
 from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.estimator import report
+from cobra_gpu.methods.pseudo.classifier import NAME
+from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
 from cobra_gpu.pp._outcome import Outcome
+from cobra_gpu.pp._pseudo import Clustering, labels
 from cobra_gpu.pp._slots import Slot, keys, read_metadata
 
 
@@ -31,6 +34,10 @@ def cobra(
     key_added: str | None = None,
     orthogonalize: bool = True,
     keep_singletons: bool = True,
+    flavor: FlavorName = "default",
+    n_clusters: ClusterCount = None,
+    n_pcs: PcCount = None,
+    use_rep: str | None = None,
     device: Device = "auto",
     rng: Any = 0,
     inplace: bool = True,
@@ -54,11 +61,13 @@ def cobra(
         A layer or an embedding to read and replace, instead of `X`.
     mask_var
         The genes from which pseudo-cell types are found: a boolean column of `var`, or a mask. The default is
-        "highly_variable" where it exists.
+        "highly_variable" where it exists, and otherwise up to 2,000 genes are chosen.
     key_added
         A layer (or, with `obsm`, an embedding) for the result, so that nothing is replaced.
     orthogonalize, keep_singletons, device, rng
         As in `cobra_gpu.correct`.
+    flavor, n_clusters, n_pcs, use_rep
+        How pseudo-cell types are found, as in `pp.pseudo_cell_types`.
     inplace
         False returns the corrected matrix and writes nothing.
 
@@ -70,6 +79,7 @@ def cobra(
     - ``layers["counts"]``: the raw counts, if they are replaced in `X` and that layer does not exist.
     - ``uns["cobra"]``: the parameters, the normalisation used, ``n_singletons``, the ``warnings``, and with
       covariates the table ``contrasts`` of how far the batches explain each of them.
+    - ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``, without `label_key`: see `pp.pseudo_cell_types`.
     - ``uns["cobra_log"]``: the slots that hold logarithms, if the counts were normalised.
 
     Notes
@@ -79,8 +89,17 @@ def cobra(
     """
     source = Slot.of(layer, obsm)
     target = source.target(key_added)
+    clustering = Clustering(Options(flavor, n_clusters, n_pcs), use_rep)
     request = Request(
-        batch_key, label_key, keys(covariates), normalize, mask_var, orthogonalize, keep_singletons, rng
+        batch_key,
+        label_key,
+        keys(covariates),
+        normalize,
+        mask_var,
+        orthogonalize,
+        keep_singletons,
+        rng,
+        clustering,
     )
     with source.open(adata, device, arithmetic=label_key is None) as matrix:
         matrix.require_room()
@@ -97,10 +116,12 @@ class Fit:
     correction: model.Correction
     record: dict[str, Any]
     obs: dict[str, pd.Categorical]
+    uns: dict[str, Any]
+    """The pseudo-cell types' entries in `obs` and `uns`, which are empty where labels were given."""
 
     def outcome(self, adata: AnnData, source: Slot, target: Slot) -> Outcome:
         normalized = self.record["normalize"] != "none"
-        uns: dict[str, Any] = {"cobra": self.record | {"target": str(target)}}
+        uns: dict[str, Any] = self.uns | {"cobra": self.record | {"target": str(target)}}
         if normalized or str(source) in list(adata.uns.get("cobra_log", [])):
             uns |= target.log_record(adata.uns)
         fields = {"obs": self.obs, "uns": uns}
@@ -119,6 +140,7 @@ class Request:
     orthogonalize: bool = True
     keep_singletons: bool = True
     rng: Any = 0
+    clustering: Clustering = field(default_factory=Clustering)
 
     def fit(self, adata: AnnData, source: Slot, matrix: Matrix) -> Fit:
         """Fit to a slot's matrix. Only `obs`, `var` and `uns` are read from the AnnData."""
@@ -129,6 +151,17 @@ class Request:
         values, method = normalization.normalize(
             matrix, metadata.batch, wanted, logged=source.is_logged(adata.uns)
         )
+        obs, uns, notes = {}, {}, []
+        if metadata.cell_type is None:
+            before = self.clustering.normalization(method)
+            clustered = (
+                values if before == method else normalization.normalize(matrix, metadata.batch, before)[0]
+            )
+            found = self.clustering.run(
+                adata, source, clustered, metadata, self.mask_var, self.orthogonalize, self.rng
+            )
+            metadata, notes = found.added_to(metadata), found.notes
+            obs, uns = {NAME: labels(found)}, {NAME: self.clustering.record(found)}
         design = Design.of(metadata, orthogonalize=self.orthogonalize)
         correction = model.fit(values, design, keep_singletons=self.keep_singletons)
         record = {
@@ -142,8 +175,8 @@ class Request:
             "keep_singletons": self.keep_singletons,
             "device": matrix.backend.name,
             "n_singletons": int(design.singletons.among(design.cells).sum()),
-            "warnings": design.notes(),
+            "warnings": notes + design.notes(),
         }
         if len(design.contrasts):
             record["contrasts"] = design.contrasts.set_axis(design.contrasts.index.astype(str))
-        return Fit(values, design, correction, record, {})
+        return Fit(values, design, correction, record, obs, uns)

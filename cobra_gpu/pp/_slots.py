@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import NDArray
 
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix, open_matrix
@@ -111,6 +112,22 @@ def column(frame: Any, key: str, where: str = "obs") -> pd.Series:
     if isinstance(values, pd.DataFrame):
         raise ValueError(f"Several columns of {where} are named {key!r}.")
     return pd.Series(values.array if isinstance(values, pd.Series) else np.asarray(values), name=str(key))
+
+
+def masked_genes(adata: AnnData, mask_var: Any) -> NDArray[np.int64] | None:
+    """The positions that a mask or a column of var selects. The default is "highly_variable", or else None."""
+    if mask_var is None and "highly_variable" not in list(adata.var.keys()):
+        return None
+    key = "highly_variable" if mask_var is None else mask_var
+    mask = pd.Series(column(adata.var, key, "var") if isinstance(key, str) else key)
+    name = f"mask_var {key!r}" if isinstance(key, str) else "mask_var"
+    if mask.hasnans or pd.api.types.infer_dtype(mask.astype(object)) != "boolean":
+        raise ValueError(f"{name} must be True or False for every gene.")
+    if len(mask) != adata.n_vars:
+        raise ValueError(f"{name} has {len(mask):,} values, but there are {adata.n_vars:,} genes.")
+    if not len(genes := np.flatnonzero(mask.to_numpy(bool))):
+        raise ValueError(f"{name} selects no gene.")
+    return genes
 
 
 def keys(names: str | Iterable[str] | None) -> list[str]:

@@ -4,7 +4,7 @@ import logging
 import os
 import warnings
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,9 @@ from cobra_gpu.methods.cobra import model, storage
 from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.reference import Reference
 from cobra_gpu.methods.metadata import Metadata, listing
+from cobra_gpu.methods.pseudo.classifier import Classifier
+from cobra_gpu.methods.pseudo.estimate import estimate
+from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
 
 logger = logging.getLogger("cobra_gpu")
 
@@ -29,6 +32,9 @@ def correct(
     *,
     orthogonalize: bool = True,
     keep_singletons: bool = True,
+    flavor: FlavorName = "default",
+    n_clusters: ClusterCount = None,
+    n_pcs: PcCount = None,
     device: Device = "auto",
     rng: Any = 0,
 ) -> Any:
@@ -51,6 +57,8 @@ def correct(
     keep_singletons
         Whether a cell that the design fits exactly, such as the only one of its type in a batch, keeps its
         values. Otherwise it is replaced by its type's mean.
+    flavor, n_clusters, n_pcs
+        How pseudo-cell types are found, as in `pp.pseudo_cell_types`.
     device
         "cpu", "cuda", or "auto" for the data's own GPU, a usable GPU where that is faster, or else the CPU.
     rng
@@ -71,12 +79,16 @@ def correct(
     >>> correct([[1.0], [3.0], [11.0], [13.0]], ["a", "a", "b", "b"], ["T", "T", "T", "T"]).ravel()
     array([6., 8., 6., 8.])
     """
+    options, notes = Options(flavor, n_clusters, n_pcs), []
     with open_matrix(X, device, arithmetic=cell_type is None) as matrix:
         metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
         matrix.require_room()
+        if cell_type is None:
+            found = estimate(matrix, metadata, options, rng, orthogonalize=orthogonalize)
+            metadata, notes = found.added_to(metadata), found.notes
         design = Design.of(metadata, orthogonalize=orthogonalize)
         correction = model.fit(matrix, design, keep_singletons=keep_singletons)
-        report(design.notes(), correction.n_singletons)
+        report(notes + design.notes(), correction.n_singletons)
         return correction.apply(matrix).collect()
 
 
@@ -88,6 +100,7 @@ class Fitted:
     keep_singletons: bool
     reference: Reference
     gene_names: NDArray[Any] | None
+    classifier: Classifier | None
 
 
 class Cobra:
@@ -101,6 +114,8 @@ class Cobra:
         After `fit`, a table of how far the batches explain each preserved contrast.
     n_singletons_
         After `fit`, how many cells the design fits exactly.
+    labels_, history_
+        After `fit` without cell types, each cell's pseudo-cell type, as an integer, and a table of the rounds.
 
     Examples
     --------
@@ -114,11 +129,17 @@ class Cobra:
         *,
         orthogonalize: bool = True,
         keep_singletons: bool = True,
+        flavor: FlavorName = "default",
+        n_clusters: ClusterCount = None,
+        n_pcs: PcCount = None,
         device: Device = "auto",
         rng: Any = 0,
     ) -> None:
         self.orthogonalize = orthogonalize
         self.keep_singletons = keep_singletons
+        self.flavor = flavor
+        self.n_clusters = n_clusters
+        self.n_pcs = n_pcs
         self.device = device
         self.rng = rng
         self._state: Fitted | None = None
@@ -127,16 +148,23 @@ class Cobra:
         self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
     ) -> Self:
         """Estimate the batch effects. `genes` names the columns; a DataFrame's own names are the default."""
+        options, found = Options(self.flavor, self.n_clusters, self.n_pcs), None
         with open_matrix(X, self.device, arithmetic=cell_type is None) as matrix:
             metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
             names = _gene_names(matrix, genes)
+            if cell_type is None:
+                found = estimate(matrix, metadata, options, self.rng, orthogonalize=self.orthogonalize)
+                metadata = found.added_to(metadata)
             design = Design.of(metadata, orthogonalize=self.orthogonalize)
             reference = Reference.fit(matrix, design)
         names = None if names is None else np.array([str(name) for name in names], dtype=object)
-        self._state = Fitted(self.orthogonalize, self.keep_singletons, reference, names)
+        self._state = Fitted(
+            self.orthogonalize, self.keep_singletons, reference, names, found and found.classifier
+        )
+        self.labels_, self.history_ = (found.labels, found.history) if found else (None, None)
         self.contrasts_ = design.contrasts
         self.n_singletons_ = int(design.singletons.among(design.cells).sum())
-        report(design.notes(), self.n_singletons_ * self.keep_singletons)
+        report((found.notes if found else []) + design.notes(), self.n_singletons_ * self.keep_singletons)
         return self
 
     def transform(
@@ -145,10 +173,16 @@ class Cobra:
         """Correct any cells of the fitted batches.
 
         X may hold only some of the genes, in any order: `genes` then gives their fitted names or positions.
+        After a fit without cell types, the cells are assigned to its pseudo-cell types. That needs the genes from
+        which those were found; with fewer, give ``cell_type=labels_[cells]``.
         """
         with open_matrix(X, self.device) as matrix:
-            reference = self._reference_for(matrix, genes)
+            columns = self._columns(matrix, genes)
+            reference = self._fitted.reference.genes(columns)
             metadata = Metadata.of(matrix.shape, batch, cell_type, covariates)
+            if cell_type is None:
+                types = self._classifier(columns).predict(matrix, reference.strata.aligned(metadata))
+                metadata = replace(metadata, cell_type=types)
             correction = reference.correction(metadata, keep_singletons=self.keep_singletons)
             matrix.require_room()
             if not matrix.is_lazy:
@@ -157,7 +191,8 @@ class Cobra:
 
     def fit_transform(self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None) -> Any:
         """`fit`, then `transform` of the same cells."""
-        return self.fit(X, batch, cell_type, covariates).transform(X, batch, cell_type, covariates)
+        self.fit(X, batch, cell_type, covariates)
+        return self.transform(X, batch, self.labels_ if cell_type is None else cell_type, covariates)
 
     def map_batches(
         self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
@@ -166,11 +201,15 @@ class Cobra:
 
         The model does not change, so neither do the reference's corrected values. Cells of a type, or of a
         combination with the covariates, that the reference lacks keep their values, with a warning.
+        Without cell types, every cell is taken to be of one of the fit's pseudo-cell types.
         """
         with open_matrix(X, self.device) as matrix:
-            reference = self._reference_for(matrix, genes)
+            columns = self._columns(matrix, genes)
+            reference = self._fitted.reference.genes(columns)
             metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
             matrix.require_room()
+            if cell_type is None:
+                metadata = replace(metadata, cell_type=self._classifier(columns).place(matrix, metadata))
             correction, notes = reference.mapping(matrix, metadata, keep_singletons=self.keep_singletons)
             report(notes, correction.n_singletons)
             return correction.apply(matrix).collect()
@@ -193,7 +232,14 @@ class Cobra:
             raise ValueError("This Cobra has not been fitted: call fit first.")
         return self._state
 
-    def _reference_for(self, matrix: Matrix, genes: Any) -> Reference:
+    def _classifier(self, columns: NDArray[Any] | slice) -> Classifier:
+        """For a matrix that holds these of the fitted genes."""
+        if (classifier := self._fitted.classifier) is None:
+            raise ValueError("This Cobra was fitted with cell types, so it needs cell_type here too.")
+        return classifier if isinstance(columns, slice) else classifier.among(columns)
+
+    def _columns(self, matrix: Matrix, genes: Any) -> NDArray[Any] | slice:
+        """Which of the fitted genes the matrix holds."""
         reference, fitted = self._fitted.reference, self._fitted.gene_names
         n_genes = reference.effects.shape[2]
         wanted = _gene_names(matrix, genes) if genes is not None or fitted is not None else None
@@ -203,12 +249,12 @@ class Cobra:
                     f"The matrix has {matrix.shape[1]:,} genes, but {n_genes:,} were fitted. "
                     "Say which they are with genes=."
                 )
-            return reference
+            return slice(None)
         if genes is not None and wanted.dtype.kind in "iu":
             if outside := [gene for gene in wanted if not 0 <= gene < n_genes]:
                 raise KeyError(f"{n_genes:,} genes were fitted, so none has position {listing(outside)}.")
-            return reference.genes(wanted)
-        return reference.genes(_positions([str(name) for name in wanted], fitted))
+            return wanted
+        return _positions([str(name) for name in wanted], fitted)
 
 
 def report(notes: Iterable[str], n_singletons: int) -> None:

@@ -31,7 +31,7 @@ class Reference:
             design.strata, design.singletons, backend.to_host(batch_effects(means, design, backend)), biology
         )
 
-    def genes(self, index: NDArray[Any]) -> Self:
+    def genes(self, index: NDArray[Any] | slice) -> Self:
         return replace(self, effects=self.effects[:, :, index], biology=self.biology[:, :, index])
 
     def correction(self, metadata: Metadata, *, keep_singletons: bool) -> Correction:

@@ -1,0 +1,68 @@
+"""The space in which cells are clustered: a sample of the cells, a choice of genes, and their components."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import Array
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.pca import Components, elbow, pca
+
+SAMPLE_CELLS = 10_000
+CELLS_PER_BATCH = 50
+VARIABLE_GENES = 2_000
+ELBOW_PCS = 50
+
+
+@dataclass(frozen=True)
+class Space:
+    genes: NDArray[np.int64]
+    loadings: NDArray[np.float64]  # those genes x components
+    centre: NDArray[np.float64]  # the mean score
+
+    @classmethod
+    def of(cls, sample: Matrix, genes: NDArray[np.int64], components: Components) -> Self:
+        """`sample` holds only the chosen genes."""
+        backend = sample.backend
+        centre = sample.group_sums()[0, ...] @ components.loadings / sample.shape[0]
+        return cls(genes, backend.to_host(components.loadings), backend.to_host(centre)[0])
+
+    def scores(self, chosen: Matrix) -> Array:
+        """Cells x components, in one pass over a matrix of the chosen genes."""
+        scores = chosen.matmul(self.loadings)
+        chosen.require_finite(scores)
+        scores -= chosen.backend.asarray(self.centre)
+        return scores
+
+
+def sample_cells(batch: NDArray[np.int64], rng: np.random.Generator) -> NDArray[np.int64]:
+    """A random sample, in ascending order. Each batch gives its share, and a small one enough to place it."""
+    if len(batch) <= SAMPLE_CELLS:
+        return np.arange(len(batch))
+    share = np.maximum(SAMPLE_CELLS / len(batch), CELLS_PER_BATCH / np.bincount(batch))
+    return np.flatnonzero(rng.random(len(batch)) < share[batch])
+
+
+def variable_genes(
+    sample: Matrix, groups: NDArray[np.int64] | None, rng: np.random.Generator
+) -> NDArray[np.int64]:
+    """The genes with the most variance in a rough PCA, that is, those that vary together with others.
+
+    Unlike dispersion, this needs no counts: it also ranks genes that have been centred or scaled.
+    """
+    if sample.shape[1] <= VARIABLE_GENES:
+        return np.arange(sample.shape[1])
+    rough = pca(sample, 30, rng, groups, passes=3)
+    shared: NDArray[Any] = sample.backend.to_host(rough.loadings) ** 2 @ rough.variances
+    rounded = np.rint(shared / (shared.max() or 1.0) * 2**30)  # so that equal genes tie on every device
+    return np.sort(np.argsort(-rounded, kind="stable")[:VARIABLE_GENES])
+
+
+def components(
+    sample: Matrix, n_pcs: int | str, groups: NDArray[np.int64] | None, rng: np.random.Generator
+) -> tuple[Components, int]:
+    """The components that were computed, and how many of them to use."""
+    found = pca(sample, ELBOW_PCS if isinstance(n_pcs, str) else int(n_pcs), rng, groups)
+    return found, elbow(found.variances) if isinstance(n_pcs, str) else len(found.variances)
