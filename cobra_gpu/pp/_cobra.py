@@ -103,7 +103,7 @@ def cobra(
     )
     with source.open(adata, device, arithmetic=label_key is None) as matrix:
         matrix.require_room()
-        fit = request.fit(adata, source, matrix)
+        fit = request.fit(adata, source, matrix, will_collect=True)
         report(fit.record["warnings"], fit.correction.n_singletons)
         return fit.outcome(adata, source, target).deliver(adata, inplace=inplace)
 
@@ -142,12 +142,16 @@ class Request:
     rng: Any = 0
     clustering: Clustering = field(default_factory=Clustering)
 
-    def fit(self, adata: AnnData, source: Slot, matrix: Matrix) -> Fit:
-        """Fit to a slot's matrix. Only `obs`, `var` and `uns` are read from the AnnData."""
+    def fit(self, adata: AnnData, source: Slot, matrix: Matrix, *, will_collect: bool = False) -> Fit:
+        """Fit to a slot's matrix. Only `obs`, `var` and `uns` are read from the AnnData.
+
+        `will_collect` says that the whole result is wanted in memory, so that its memory can be worked in.
+        """
         metadata = read_metadata(adata, self.batch_key, self.label_key, self.covariates)
         if source.kind == "obsm" and self.normalize not in ("auto", "none"):
             raise ValueError(f"An embedding is never normalised, but normalize is {self.normalize!r}.")
         wanted = "none" if source.kind == "obsm" else self.normalize
+        matrix = matrix.into_result() if will_collect else matrix
         values, method = normalization.normalize(
             matrix, metadata.batch, wanted, logged=source.is_logged(adata.uns)
         )
@@ -162,6 +166,7 @@ class Request:
             )
             metadata, notes = found.added_to(metadata), found.notes
             obs, uns = {NAME: labels(found)}, {NAME: self.clustering.record(found)}
+        values = values.into_result() if will_collect else values
         design = Design.of(metadata, orthogonalize=self.orthogonalize)
         correction = model.fit(values, design, keep_singletons=self.keep_singletons)
         record = {

@@ -164,6 +164,7 @@ def test_nan_is_located_by_name(adata, normalize):
         cg.pp.cobra(adata, "batch", **OPTIONS, normalize=normalize)
 
 
+@pytest.mark.filterwarnings("ignore:Precision loss")  # a gene that one half lacks is constant there
 @pytest.mark.parametrize("source", ["simulated", "kang_ctrl_donors"])
 def test_batches_that_differ_only_in_composition_get_no_de_genes(real_data, source):
     adata = (

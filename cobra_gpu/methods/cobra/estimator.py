@@ -83,6 +83,7 @@ def correct(
     with open_matrix(X, device, arithmetic=cell_type is None) as matrix:
         metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
         matrix.require_room()
+        matrix = matrix.into_result()
         if cell_type is None:
             found = estimate(matrix, metadata, options, rng, orthogonalize=orthogonalize)
             metadata, notes = found.added_to(metadata), found.notes
