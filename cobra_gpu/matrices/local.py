@@ -74,7 +74,7 @@ class LocalMatrix(Matrix):
         blocks = [block for *_, block in self._blocks("cache")]
         joined = concatenate(self.backend.xp, blocks)
         self.backend.synchronize()  # once the blocks are dropped, an upload may reuse their memory
-        return self._holding(joined)
+        return replace(self._holding(joined), cell_names=self.cell_names)
 
     def into_result(self) -> Matrix:
         source = self.source
