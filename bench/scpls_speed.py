@@ -1,4 +1,4 @@
-"""scPLS's speed and memory: ``python -m bench.scpls_speed [small] [peer] [gapless] [search] [sparse]``."""
+"""scPLS's speed and memory: ``python -m bench.scpls_speed [small] [peer] [gapless] [search] [sparse] [memory]``."""
 
 import sys
 import time
@@ -72,19 +72,28 @@ def search() -> Iterator[Row]:
     yield Row(f"20,000 x 2,050 with the search, to {numbers}", seconds, "one fit", one_fit, 20)
 
 
-def sparse() -> Iterator[Row]:
-    """Counts that do not follow the model, with the 50 most expressed genes for controls."""
-    adata = counts(200_000, 2000)
+def on_counts(n_cells: int, **options: Any) -> Row:
+    """Sparse counts that do not follow the model, with the 50 most expressed genes for controls."""
+    adata = counts(n_cells, 2000)
     controls = adata.var_names[np.argsort(np.ravel(adata.X.sum(axis=0)))[-50:]]
-    cg.pp.scpls(adata[:1000].copy(), controls, max_iter=2)
+    cg.pp.scpls(adata[:1000].copy(), controls, max_iter=2)  # compiles the kernels
     tracemalloc.start()
     start = time.perf_counter()
-    cg.pp.scpls(adata, controls)
+    cg.pp.scpls(adata, controls, **options)
     seconds, extra = time.perf_counter() - start, tracemalloc.get_traced_memory()[1] - adata.X.nbytes
     tracemalloc.stop()
-    numbers = adata.uns["scpls"]["n_confounders"], adata.uns["scpls"]["n_factors"]
-    memory = f"{extra / 1e9:.2f} GB beyond the result, where the goal is 1"
-    yield Row(f"200,000 x 2,000 CSR counts with the search, to {numbers}: {memory}", seconds)
+    record = adata.uns["scpls"]
+    fit = f"({record['n_confounders']}, {record['n_factors']}), {len(record['log_likelihood'])} final passes"
+    return Row(f"{n_cells:,} x 2,000 CSR, search to {fit}; {extra / 1e9:.2f} GB beyond the result", seconds)
+
+
+def sparse() -> Iterator[Row]:
+    yield on_counts(40_000)
+
+
+def memory() -> Iterator[Row]:
+    """The goal is at most 1 GB beyond the result."""
+    yield on_counts(200_000, max_factors=10)
 
 
 def card(backend: Any, scale: float) -> list[Row]:
@@ -105,5 +114,5 @@ def card(backend: Any, scale: float) -> list[Row]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    parts = {part.__name__: part for part in (small, peer, gapless, search, sparse)}
+    parts = {part.__name__: part for part in (small, peer, gapless, search, sparse, memory)}
     show(row for name in sys.argv[1:] or parts for row in parts[name]())

@@ -60,6 +60,7 @@ def test_writes_what_it_documents(tier, adata, expected):
         np.array(SPIKE_INS, dtype="S"),
         pd.Series([*SPIKE_INS, None], dtype="string[pyarrow]"),
         pd.Categorical(SPIKE_INS),
+        pd.DataFrame({"gene": SPIKE_INS}),
         IS_ERCC,
         IS_ERCC.tolist(),
         IS_ERCC.astype(int),

@@ -18,7 +18,7 @@ from cobra_gpu.methods.scpls.em import (
 )
 from cobra_gpu.methods.scpls.sketch import sketch
 
-SPARE = 10
+MIN_SPARE = 10
 # A step on the sketch costs about as much as a pass over this many cells.
 CELLS_PER_STEP = 300
 MAX_STEPS = 50
@@ -58,7 +58,8 @@ def converge(passes: Iterator[Pass], max_iter: int, *, tol: float = 0.0, gain: f
 def fast_passes(data: Correlation, parameters: Parameters, rng: np.random.Generator) -> Iterator[Pass]:
     """Take the rotating M step; where cells are many, take it repeatedly on a sketch of each pass."""
     n_steps = min(data.n_cells // CELLS_PER_STEP, MAX_STEPS)
-    spare = data.backend.asarray(rng.standard_normal((data.n_genes, SPARE)))
+    n_spare = max(MIN_SPARE, parameters.loadings.shape[1])  # the further down the spectrum, the denser it is
+    spare = data.backend.asarray(rng.standard_normal((data.n_genes, n_spare)))
     correlation: Operator = data.times
     while True:
         if n_steps > 1:
