@@ -41,7 +41,9 @@ class Default(Flavor):
         n_fine = min(FINE_CLUSTERS, max(enough, 3))
         fewest, most = self.options.cluster_range((1, n_fine))
         labels = self.kmeans(self._compressed(points), min(max(n_fine, most), n_cells))
-        type_of, types = merging.merge(self._moments(points, labels), merging.one_type, fewest, most)
+        # Nearness across batches means little until the shared types have said where the batches lie.
+        rule = merging.one_type if earlier else merging.one_cloud
+        type_of, types = merging.merge(self._moments(points, labels), rule, fewest, most)
         island_of, islands = merging.merge(types, merging.one_island, fewest, most)
         coarse = Partition(labels, island_of[type_of])
         if len(islands.sizes) < len(types.sizes) and self._are_distinct(islands, points, coarse):

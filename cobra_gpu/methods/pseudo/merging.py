@@ -11,11 +11,11 @@ from numpy.typing import NDArray
 PRIOR_CELLS = 10  # the weight of the pooled covariance in a cluster's own
 FEWEST_CELLS = 5
 NO_VALLEY = 3.5  # the halves of a flat density lie sqrt(12) deviations apart, and those of a peak less
-ISLANDS = 8.0
+ISLANDS = 7.0
 SUBTYPES = 2.5
 APART = 0.25  # clusters with less overlap are hardly ever seen in one batch
-UNEVEN = 0.4
-TWINS, TWINS_PER_OFFSET = 0.65, 0.6
+TWINS, TWINS_PER_OFFSET = 0.9, 0.7
+STRONGER = 2.0
 COPY_DISTANCE, COPY_SHAPE = 0.85, 0.3
 
 
@@ -81,11 +81,16 @@ class Clusters:
         return np.minimum(shares[:, None], shares).sum(axis=2)
 
 
-def one_type(clusters: Clusters) -> NDArray[np.bool_]:
-    """The pairs that are parts of one type."""
+def one_cloud(clusters: Clusters) -> NDArray[np.bool_]:
+    """The pairs that K-means has cut apart where the cells do not thin out, or of which one is a few strays."""
     no_valley = (clusters.gap < NO_VALLEY) & (clusters.overlap >= APART)
     too_small = np.minimum(clusters.sizes[:, None], clusters.sizes) < FEWEST_CELLS
-    return no_valley | too_small | _twins(clusters) | _copies(clusters)
+    return no_valley | too_small
+
+
+def one_type(clusters: Clusters) -> NDArray[np.bool_]:
+    """Those pairs, and the ones that only a batch effect keeps apart."""
+    return one_cloud(clusters) | _twins(clusters) | _copies(clusters)
 
 
 def one_island(clusters: Clusters) -> NDArray[np.bool_]:
@@ -119,14 +124,14 @@ def merge(
 def _twins(clusters: Clusters) -> NDArray[np.bool_]:
     """Near clusters from different batches, which a batch effect of the type's own would explain.
 
-    Such an effect is often the common one, stronger or weaker, so up to as much again is forgiven along that. In
+    Such an effect is often the common one, only stronger, so a multiple of that is forgiven. In
     other directions, the larger the common effect, the more is forgiven.
     """
     common = clusters.offsets[:, None] - clusters.offsets
     size, along = _dot(common, common), _dot(common, clusters.steps)
-    times = np.clip(_ratio(along, size), -1.0, 1.0)
+    times = np.clip(_ratio(along, size), 0.0, STRONGER)
     rest = clusters.separation - (2 * times * along - times**2 * size) / clusters.spread
-    return (clusters.overlap < UNEVEN) & (
+    return (clusters.overlap < APART) & (
         rest < TWINS + TWINS_PER_OFFSET * np.minimum(size / clusters.spread, 1)
     )
 
@@ -143,15 +148,16 @@ def _copies(clusters: Clusters) -> NDArray[np.bool_]:
     distances = _distances(clusters.raw_means)
     to_others = np.where(apart | np.eye(len(apart), dtype=bool), np.inf, distances).min(axis=1)
     nearest = np.minimum(to_others[:, None], to_others)
-    shapes = clusters.covariances.reshape(len(apart), -1)
-    alike = _distances(shapes) < COPY_SHAPE * _pair_sums(np.linalg.norm(shapes, axis=1))
-    return (
-        apart
-        & alike
-        & (clusters.gap > ISLANDS)
-        & np.isfinite(nearest)
-        & (distances < COPY_DISTANCE * nearest)
-    )
+    near = np.isfinite(nearest) & (distances < COPY_DISTANCE * nearest)
+    return apart & near & (clusters.gap > ISLANDS) & _same_shape(clusters)
+
+
+def _same_shape(clusters: Clusters) -> NDArray[np.bool_]:
+    """Compares the covariances, allowing for the error of estimating them."""
+    shapes = clusters.covariances.reshape(len(clusters.sizes), -1)
+    norms, traces = np.linalg.norm(shapes, axis=1), np.trace(clusters.covariances, axis1=1, axis2=2)
+    error = (traces**2 + norms**2) * clusters.sizes / (clusters.sizes + PRIOR_CELLS) ** 2
+    return _distances(shapes) ** 2 - _pair_sums(error) < (COPY_SHAPE * _pair_sums(norms)) ** 2
 
 
 def _dot(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
