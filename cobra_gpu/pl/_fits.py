@@ -35,10 +35,9 @@ def elbow(adata: AnnData, *, figure: Figure | None = None) -> Figure:
     figure = canvas(figure, 6, 3.2)
     axes = figure.subplots()
     _steps(axes, shares, "Principal component", "Variance explained", BEFORE)
-    axes.plot(np.arange(1, used + 1), shares[:used], "o", color=AFTER, markersize=5, label=f"used ({used})")
+    axes.plot(np.arange(1, used + 1), shares[:used], "o", color=AFTER, markersize=5)
     axes.yaxis.set_major_formatter(percent)
-    axes.set_ylim(bottom=0)
-    axes.legend(frameon=False)
+    axes.set(ylim=(0, None), title=f"The first {used} components were clustered")
     return figure
 
 
