@@ -46,18 +46,18 @@ def sample_cells(batch: NDArray[np.int64], rng: np.random.Generator) -> NDArray[
 
 
 def variable_genes(
-    sample: Matrix, groups: NDArray[np.int64] | None, rng: np.random.Generator
+    sample: Matrix, groups: NDArray[np.int64] | None, rng: np.random.Generator, count: int = VARIABLE_GENES
 ) -> NDArray[np.int64]:
     """The genes with the most variance in a rough PCA, that is, those that vary together with others.
 
     Unlike dispersion, this needs no counts: it also ranks genes that have been centred or scaled.
     """
-    if sample.shape[1] <= VARIABLE_GENES:
+    if sample.shape[1] <= count:
         return np.arange(sample.shape[1])
     rough = pca(sample, 30, rng, groups, passes=3)
     shared: NDArray[Any] = sample.backend.to_host(rough.loadings) ** 2 @ rough.variances
     rounded = np.rint(shared / (shared.max() or 1.0) * 2**30)  # so that equal genes tie on every device
-    return np.sort(np.argsort(-rounded, kind="stable")[:VARIABLE_GENES])
+    return np.sort(np.argsort(-rounded, kind="stable")[:count])
 
 
 def components(
