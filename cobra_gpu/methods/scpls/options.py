@@ -9,7 +9,7 @@ from cobra_gpu.methods.scpls.correlation import Correlation
 
 Method: TypeAlias = Literal["fast", "em", "chunks", "pca"]
 
-FEWEST_CELLS = 20  # with fewer, controls of pure noise often predict a biological factor by chance
+FEWEST_CELLS = 20  # with fewer, controls of pure noise can predict a biological factor by chance
 
 
 @dataclass(frozen=True)
