@@ -128,7 +128,7 @@ def offsets(folder: Path) -> None:
 
 def atlas(folder: Path) -> None:
     source, out = large_files.atlas(folder, 833_000, 17_000), folder / "pcs.h5ad"
-    usage = command("pca", source, out, "--batch", "batch", "--n-top-genes", 2_000)
+    usage = command("pca", source, out, "--batch", "batch")
     remove(out)
     print(f"833,000 x 17,000, unlabelled, to corrected PCs: {usage.seconds:.0f} s,", end=" ")
     print(f"{usage.peak_mb:.0f} MB (goal: under 4,000)")

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
 
 from cobra_gpu.cli import options
+from cobra_gpu.cli.messages import logger
 
 if TYPE_CHECKING:
     from cobra_gpu.cli.job import Job
@@ -40,12 +41,42 @@ def add_design(parser: ArgumentParser) -> None:
         action="store_false",
         help="replace a cell that is alone in its batch and type by its type's mean",
     )
+    _add_clustering(parser)
     options.add_seed(parser)
+
+
+def _add_clustering(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("pseudo-cell types (without --label)")
+    group.add_argument(
+        "--flavor", choices=["default", "paper"], default="default", help="paper: as published"
+    )
+    group.add_argument(
+        "--n-clusters",
+        metavar="K",
+        type=_clusters,
+        help="a number, or a range such as 5-20; default: from the data",
+    )
+    group.add_argument("--n-pcs", metavar="N", type=_pcs, help="the PCs to cluster: a number, or 'elbow'")
+    group.add_argument("--use-rep", metavar="KEY", help="cluster this embedding instead of the genes")
+    group.add_argument(
+        "--mask-var", metavar="KEY", help="a boolean column of var with the genes; default: highly_variable"
+    )
+
+
+def _clusters(text: str) -> int | tuple[int, int]:
+    fewest, dash, most = text.partition("-")
+    return (options.positive(fewest), options.positive(most)) if dash else options.positive(text)
+
+
+def _pcs(text: str) -> int | str:
+    return text if text == "elbow" else options.positive(text)
 
 
 def request(arguments: Namespace) -> "Request":
     from cobra_gpu.files import FILE_COLUMN
+    from cobra_gpu.methods.pseudo.options import Options
     from cobra_gpu.pp._cobra import Request
+    from cobra_gpu.pp._pseudo import Clustering
     from cobra_gpu.pp._slots import keys
 
     if arguments.batch is None and len(arguments.inputs) == 1:
@@ -58,6 +89,10 @@ def request(arguments: Namespace) -> "Request":
         orthogonalize=arguments.orthogonalize,
         keep_singletons=arguments.keep_singletons,
         rng=arguments.seed,
+        mask_var=arguments.mask_var,
+        clustering=Clustering(
+            Options(arguments.flavor, arguments.n_clusters, arguments.n_pcs), arguments.use_rep
+        ),
     )
 
 
@@ -65,6 +100,10 @@ def fit(request: "Request", job: "Job") -> "Fit":
     """Fit, and say what is left uncorrected."""
     from cobra_gpu.methods.cobra.estimator import report
 
+    if request.label_key is None and request.clustering.use_rep is not None:
+        job.contents.load(request.clustering.use_rep)
     result = request.fit(job.adata, job.source, job.matrix)
+    for name, labels in result.obs.items():
+        logger.info(f"Found {len(labels.categories)} pseudo-cell types: obs[{name!r}].")
     report(result.record["warnings"], result.correction.n_singletons)
     return result

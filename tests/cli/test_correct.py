@@ -191,3 +191,48 @@ def test_the_report_is_checked_like_the_output_and_written_beside_it(tmp_path, c
     run(*command, page, "--force")
     assert "Batch correction of in.h5ad" in page.read_text()
     assert_corrected(load(tmp_path / "out.h5ad").X, counts())
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "keywords"),
+    [
+        (["in.h5ad", "out.zarr"], ["--seed", 3, "--mask-var", "chosen"], {"rng": 3, "mask_var": "chosen"}),
+        (
+            ["in.h5ad", "out.h5ad"],
+            ["--flavor", "paper", "--n-clusters", "3-4", "--n-pcs", 5],
+            {"flavor": "paper", "n_clusters": (3, 4), "n_pcs": 5},
+        ),
+        (
+            ["a.h5ad", "b.h5ad", "out.h5ad"],
+            ["--use-rep", "pcs", "--n-clusters", 3],
+            {"use_rep": "pcs", "n_clusters": 3},
+        ),
+    ],
+)
+def test_without_labels_as_in_python(tmp_path, names, options, keywords):
+    adata, paths = counts(200, 30), [tmp_path / name for name in names]
+    adata.var["chosen"], adata.obsm["pcs"] = np.arange(30) % 3 > 0, oracles.log_normalize(adata.X)[:, :6]
+    adata.obs["pseudo_cell_type"] = "stale"
+    for path, cells in zip(paths, np.array_split(np.arange(200), len(paths) - 1), strict=False):
+        save(adata[cells].copy(), path)
+    run("correct", *paths, "--batch", "batch", *options)
+    after = load(paths[-1])
+    cg.pp.cobra(adata, "batch", **keywords)
+    assert after.obs["pseudo_cell_type"].to_dict() == adata.obs["pseudo_cell_type"].to_dict()
+    assert after.uns["pseudo_cell_type"]["n_genes"] == adata.uns["pseudo_cell_type"]["n_genes"]
+    oracles.assert_parity(after.X, adata.X, oracles.log_normalize(adata.layers["counts"]))
+
+
+def test_without_labels_a_handful_of_repeated_cells_stays_finite(tmp_path):
+    adata = counts(4, 3)[[0, 1, 2, 3, 0, 1]].copy()
+    adata.obs["batch"] = list("ababba")
+    run(
+        "correct",
+        save(adata, tmp_path / "in.h5ad"),
+        tmp_path / "out.h5ad",
+        "--batch",
+        "batch",
+        "--n-clusters",
+        9,
+    )
+    assert np.isfinite(load(tmp_path / "out.h5ad").X).all()
