@@ -33,7 +33,7 @@ def select_genes(adata: AnnData, wanted: Any, what: str) -> GeneSet:
         raise TypeError(f"{what} must be gene names, a prefix, a column of var or a mask, not {wanted!r}.")
     else:
         is_table = getattr(wanted, "ndim", 1) > 1  # iterating over a DataFrame would give its header
-        found = _by_values(names, list(np.ravel(wanted) if is_table else wanted), what)
+        found = _by_values(names, list(np.asarray(wanted).ravel() if is_table else wanted), what)
     if not found.mask.any():
         raise ValueError(f"No {what} were found: {_why_none(adata, names, wanted, found.missing)}")
     return found
