@@ -63,6 +63,7 @@ def card(tier, monkeypatch):
     return tier
 
 
+@pytest.mark.parametrize("tier", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 def test_doctor_passes_a_good_card(card, capsys):
     run("doctor")
     assert capsys.readouterr().out.count("  ok\n") == 5

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from cobra_gpu.cli import main
+from cobra_gpu.files.arrays import Rows
 from tests.files.samples import DESIGN, assert_corrected, counts, load, refusal, run, save, snapshot
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, links and limits")
 
-PRELUDE = "import os, resource, signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-SIGNAL_WHILE_WRITING = """
+KILL_WHILE_WRITING = """
 from cobra_gpu.files.arrays import Rows
-append = Rows.append
-Rows.append = lambda *arguments: (append(*arguments), os.kill(os.getpid(), signal.{}))
+Rows.finish = lambda _: os.kill(os.getpid(), signal.SIGKILL)
 """
 FILL_THE_DISK = """
 from cobra_gpu import files
@@ -30,7 +30,7 @@ def replace_older_output(folder, suffix, mishap, *options):
     """Run the command in a process that meets a mishap. The older output must be left whole."""
     path, out = save(counts(400, 50), folder / "in.h5ad"), save(counts(), folder / f"out{suffix}")
     before = snapshot(folder)
-    script = f"{PRELUDE}\n{mishap}\nimport cobra_gpu.__main__"
+    script = f"import os, resource, signal\n{mishap}\nimport cobra_gpu.__main__"
     command = [sys.executable, "-c", script, "correct", path, out, *DESIGN, "--force", "--quiet", *options]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     after = snapshot(folder)
@@ -40,18 +40,20 @@ def replace_older_output(folder, suffix, mishap, *options):
 
 @posix
 @pytest.mark.parametrize(("name", "suffix"), [("SIGINT", ".h5ad"), ("SIGTERM", ".zarr")])
-def test_a_stopped_run_leaves_nothing(tmp_path, name, suffix):
-    result, left = replace_older_output(tmp_path, suffix, SIGNAL_WHILE_WRITING.format(name))
-    assert (result.returncode, result.stderr, left) == (
-        128 + signal.Signals[name],
-        f"Stopped by {name}.\n",
-        set(),
-    )
+def test_a_stopped_run_leaves_nothing(tmp_path, capsys, monkeypatch, name, suffix):
+    path, out = save(counts(), tmp_path / "in.h5ad"), save(counts(5), tmp_path / f"out{suffix}")
+    before, number = snapshot(tmp_path), signal.Signals[name]
+    monkeypatch.setattr(Rows, "finish", lambda _: signal.raise_signal(number))
+    handler = signal.signal(number, signal.SIG_DFL)  # a job in the background starts with SIGINT ignored
+    status = main(["correct", str(path), str(out), *DESIGN, "--force", "--quiet"])
+    signal.signal(number, handler)
+    assert (status, capsys.readouterr().err) == (128 + number, f"Stopped by {name}.\n")
+    assert snapshot(tmp_path) == before
 
 
 @posix
 def test_a_killed_run_leaves_a_folder_that_the_next_run_points_out(tmp_path, capsys):
-    result, (left,) = replace_older_output(tmp_path, ".h5ad", SIGNAL_WHILE_WRITING.format("SIGKILL"))
+    result, (left,) = replace_older_output(tmp_path, ".h5ad", KILL_WHILE_WRITING)
     assert result.returncode == -signal.SIGKILL
     run("correct", tmp_path / "in.h5ad", tmp_path / "out.h5ad", *DESIGN, "--force")
     assert f"{left} is from another run" in capsys.readouterr().err

@@ -38,6 +38,12 @@ def everything():
     return adata
 
 
+@pytest.fixture(scope="module")
+def inputs(tmp_path_factory):
+    paths = [save(everything(), tmp_path_factory.mktemp("inputs") / name) for name in ("in.h5ad", "in.zarr")]
+    return {path.suffix: (path, load(path)) for path in paths}
+
+
 @pytest.mark.parametrize(
     ("source", "target", "options"),
     [
@@ -47,8 +53,8 @@ def everything():
         (".zarr", ".zarr", []),
     ],
 )
-def test_everything_else_is_carried_over(tmp_path, source, target, options):
-    before = load(path := save(everything(), tmp_path / f"in{source}"))
+def test_everything_else_is_carried_over(tmp_path, inputs, source, target, options):
+    path, before = inputs[source]
     run("correct", path, out := tmp_path / f"out{target}", *DESIGN, *options)
     after = load(out)
     assert_corrected(after.X, before)
@@ -57,7 +63,7 @@ def test_everything_else_is_carried_over(tmp_path, source, target, options):
         assert_same(getattr(after, name), getattr(before, name))
     assert_same(after.raw.X, before.raw.X)
     assert_same(after.raw.var, before.raw.var)
-    assert set(tmp_path.iterdir()) == {path, out}
+    assert set(tmp_path.iterdir()) == {out}
 
 
 def test_compressed_input_is_carried_over_compressed_and_the_result_only_on_request(tmp_path):
@@ -99,7 +105,7 @@ def test_no_matrix_is_ever_whole_in_memory(tmp_path, monkeypatch, names):
     ]:
         monkeypatch.setattr(module, name, 1 << 16)
     paths, peaks = [tmp_path / name for name in names], []
-    for n_cells in (20, 2000):  # the first run pays for the imports
+    for n_cells in (4, 2000):  # the first run pays for the imports
         adata = counts(n_cells, 1000)
         adata.raw, adata.layers["dense"] = adata, adata.X.toarray()
         adata.X = adata.X.tocsc()
