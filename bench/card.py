@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-BENCHMARKS = ["labelled", "corrected_pca", "scpls_speed"]
+BENCHMARKS = ["labelled", "label_free", "corrected_pca", "scpls_speed"]
 """The modules of bench/ that have a ``card(backend, scale)``."""
 LIMIT = 470  # seconds, in all
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]

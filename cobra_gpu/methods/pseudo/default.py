@@ -12,11 +12,11 @@ from cobra_gpu.methods.pseudo.loop import Flavor, Partition, Round
 from cobra_gpu.methods.pseudo.offsets import additive_fit, first_offsets
 from cobra_gpu.methods.pseudo.tables import cross_counts, cross_means, means_by, minus, scatters_by
 
-FINE_CLUSTERS = 30
+FINE_CLUSTERS = 40
 CELLS_PER_STRATUM = 3
-DISTINCT = (
-    0.4  # the silhouette, and the share of the variance explained, at which islands are taken as the types
-)
+# Islands are taken as the types if they explain this share of the variance, and have either the silhouette that
+# Kaufman and Rousseeuw call a reasonable structure, or gaps of this many deviations.
+EXPLAINED, WIDE_SILHOUETTE, WIDE_GAP = 1 / 3, 0.5, 9.0
 SETTLED = 0.01  # the squared change of the correction, as a share of the variance within types
 
 
@@ -96,8 +96,12 @@ class Default(Flavor):
         """A few outliers against all other cells have a wide silhouette too, but explain little."""
         centre = np.average(islands.means, axis=0, weights=islands.sizes)
         between = islands.sizes @ np.sum((islands.means - centre) ** 2, axis=1)
-        explains = between > DISTINCT * (between + np.trace(islands.scatters.sum(axis=0)))
-        return bool(explains) and self.silhouette(points, partition.types) > DISTINCT
+        if len(islands.sizes) < 2 or between <= EXPLAINED * (
+            between + np.trace(islands.scatters.sum(axis=0))
+        ):
+            return False
+        gaps = islands.gap[np.triu_indices(len(islands.sizes), 1)]
+        return bool(np.all(gaps > WIDE_GAP)) or self.silhouette(points, partition.types) > WIDE_SILHOUETTE
 
     def _without_covariates(self, offsets: NDArray[np.float64]) -> NDArray[np.float64]:
         """As COBRA does, leave the differences between the levels of the categorical covariates in the scores.

@@ -49,7 +49,7 @@ def estimate(
     backend, kind, rng = matrix.backend, FLAVORS[options.flavor], np.random.default_rng(rng)
     groups, group_labels = grouping(metadata)
     cells = space.sample_cells(groups, rng) if kind.samples else np.arange(len(groups))
-    within = groups[cells] if kind.within_batches else None
+    within = (metadata.batch.codes if orthogonalize else groups)[cells] if kind.within_batches else None
 
     sample = matrix if genes is None else matrix.genes(genes)
     sample = sample.cells(cells) if kind.samples else sample.cached()

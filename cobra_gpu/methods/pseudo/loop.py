@@ -52,7 +52,7 @@ class Flavor(ABC):
     samples: ClassVar[bool]
     """Whether the loop runs on a sample of the cells."""
     within_batches: ClassVar[bool]
-    """Whether the components are those of the variation within groups."""
+    """Whether the components are those of the variation within batches."""
 
     def __init__(
         self,
