@@ -71,13 +71,15 @@ def components(values: np.ndarray, count: int = 50) -> np.ndarray:
     return PCA(count, svd_solver="randomized", random_state=0).fit_transform(values)
 
 
-def harmony(task: Task, count: int = 50) -> np.ndarray:
+def harmony(task: Task, count: int = 50, **options: float) -> np.ndarray:
     """Corrected principal components. Harmony gives no genes, so it has no part in the tests of genes."""
     import harmonypy
 
     batches = pd.DataFrame({"batch": task.batch})
     return np.asarray(
-        harmonypy.run_harmony(components(task.values, count), batches, "batch", verbose=False).Z_corr
+        harmonypy.run_harmony(
+            components(task.values, count), batches, "batch", verbose=False, **options
+        ).Z_corr
     )
 
 

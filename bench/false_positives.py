@@ -36,8 +36,11 @@ def by_t_test(values: np.ndarray, is_case: np.ndarray, batch: np.ndarray | None 
 
 
 def by_wilcoxon(values: np.ndarray, is_case: np.ndarray, batch: np.ndarray) -> int:
+    values = values[:, np.ptp(values, axis=0) > 0].astype(
+        float
+    )  # SciPy sums the ranks in the input's precision
     p_values = stats.mannwhitneyu(values[is_case], values[~is_case], method="asymptotic").pvalue
-    return np.sum(stats.false_discovery_control(np.nan_to_num(p_values, nan=1)) < 0.05)
+    return np.sum(stats.false_discovery_control(p_values) < 0.05)
 
 
 def by_t_test_within_batches(values: np.ndarray, is_case: np.ndarray, batch: np.ndarray) -> float:

@@ -51,19 +51,21 @@ def score(scores: np.ndarray, uncorrected: np.ndarray, task: Task) -> dict[str, 
     """The scores of scib-metrics' Benchmarker, weighted as there, less kBET and isolated labels."""
     batch, labels = pd.factorize(task.batch)[0], pd.factorize(task.cell_type)[0]
     wide = neighbours(scores, 90)
-    biology = [
-        *scib_metrics.nmi_ari_cluster_labels_kmeans(scores, labels).values(),
-        scib_metrics.silhouette_label(scores, labels),
-        scib_metrics.clisi_knn(wide, labels),
-    ]
-    mixing = [
-        scib_metrics.bras(scores, labels, batch),
-        scib_metrics.ilisi_knn(wide, batch),
-        scib_metrics.graph_connectivity(neighbours(scores, 15), labels),
-        scib_metrics.pcr_comparison(uncorrected, scores, batch, categorical=True),
-    ]
-    means = {"biology": float(np.mean(biology)), "mixing": float(np.mean(mixing))}
-    return means | {"total": 0.6 * means["biology"] + 0.4 * means["mixing"]}
+    clusters = scib_metrics.nmi_ari_cluster_labels_kmeans(scores, labels)
+    biology = {
+        "K-means NMI": clusters["nmi"],
+        "K-means ARI": clusters["ari"],
+        "label silhouette": scib_metrics.silhouette_label(scores, labels),
+        "cLISI": scib_metrics.clisi_knn(wide, labels),
+    }
+    mixing = {
+        "BRAS": scib_metrics.bras(scores, labels, batch),
+        "iLISI": scib_metrics.ilisi_knn(wide, batch),
+        "graph connectivity": scib_metrics.graph_connectivity(neighbours(scores, 15), labels),
+        "PCR comparison": scib_metrics.pcr_comparison(uncorrected, scores, batch, categorical=True),
+    }
+    total = 0.6 * np.mean(list(biology.values())) + 0.4 * np.mean(list(mixing.values()))
+    return {name: float(value) for name, value in ({"total": total} | biology | mixing).items()}
 
 
 def evaluate(source: str) -> pd.DataFrame:
@@ -83,7 +85,7 @@ def evaluate(source: str) -> pd.DataFrame:
 def show(table: pd.DataFrame) -> None:
     for given, rows in table.groupby("given", sort=False):
         totals = rows.pivot_table("total", "data", "method", sort=False)
-        means = rows.groupby("method", sort=False)[["total", "biology", "mixing"]].mean().T
+        means = rows.groupby("method", sort=False).mean(numeric_only=True).T
         print(f"{given}\n")
         markdown(pd.concat([totals, means.rename(index="mean {}".format)]))
 

@@ -29,6 +29,8 @@ def embeddings(task: Task, methods: dict) -> Iterator[tuple[str, np.ndarray]]:
     for name, correct in methods.items():
         yield name, components(correct(task))
     yield "Harmony", harmony(task)
+    # Simulated batches lie so far apart that Harmony's default clusters never span two of them.
+    yield "Harmony, sigma=0.3", harmony(task, sigma=0.3)
 
 
 def means(rows: list[dict], *keys: str) -> pd.DataFrame:
@@ -110,7 +112,8 @@ def trajectory(seeds: range) -> None:
     for seed, coverage in product(seeds, ("even", "early and late")):
         adata = cg.datasets.trajectory(3000 if coverage == "even" else 6000, rng=seed)
         if coverage != "even":
-            late = np.random.default_rng(seed).random(adata.n_obs) < adata.obs["pseudotime"] / 2
+            rng = np.random.default_rng([seed, 1])  # not the simulator's stream, which gave the pseudotime
+            late = rng.random(adata.n_obs) < adata.obs["pseudotime"] / 2
             adata = adata[late == (adata.obs["batch"] == "batch_2")].copy()
         task = Task.of(adata)
         methods = {name: MATRICES[name] for name in MATRICES if name != WITHIN} | LABEL_FREE
