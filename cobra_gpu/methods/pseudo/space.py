@@ -41,8 +41,13 @@ def sample_cells(batch: NDArray[np.int64], rng: np.random.Generator) -> NDArray[
     """A random sample, in ascending order. Each batch gives its share, and a small one enough to place it."""
     if len(batch) <= SAMPLE_CELLS:
         return np.arange(len(batch))
-    share = np.maximum(SAMPLE_CELLS / len(batch), CELLS_PER_BATCH / np.bincount(batch))
-    return np.flatnonzero(rng.random(len(batch)) < share[batch])
+    # A fixed count per batch: a coin per cell could miss a batch that the user drew with the same seed.
+    sizes = np.bincount(batch)
+    counts = np.minimum(sizes, np.maximum(sizes * SAMPLE_CELLS // len(batch), CELLS_PER_BATCH))
+    order = np.argsort(batch.astype(np.min_scalar_type(len(sizes))), kind="stable")
+    members = np.split(order, np.cumsum(sizes)[:-1])
+    drawn = [rng.choice(cells, count, replace=False) for cells, count in zip(members, counts, strict=True)]
+    return np.sort(np.concatenate(drawn))
 
 
 def variable_genes(

@@ -88,3 +88,9 @@ def test_variable_genes_are_found_after_scaling_and_not_for_their_batch_effect()
     X /= X.std(axis=0)
     X[:, :20] += 9 * batch[:, None]
     assert list(space.variable_genes(in_memory(X, cpu()), batch, rng, 20)) == list(range(100, 120))
+
+
+def test_the_sample_holds_a_batch_that_was_drawn_with_the_same_seed():
+    batch = (np.random.default_rng(0).random(20_000) > 0.9).astype(np.int64)
+    sampled = np.bincount(batch[space.sample_cells(batch, np.random.default_rng(0))])
+    np.testing.assert_array_equal(sampled, np.bincount(batch) // 2)
