@@ -61,10 +61,9 @@ def simulated(share: float, seed: int) -> ad.AnnData:
 
 def relabelled(adata: ad.AnnData, share: float, seed: int) -> ad.AnnData:
     """Real cells with a made-up condition: this share of cases in every other batch, and of controls in the rest."""
+    rng = np.random.default_rng([seed, 1])  # not the stream from which the correction draws its sample
     odds = np.where(pd.factorize(adata.obs["batch"], sort=True)[0] % 2, 1 - share, share)
-    adata.obs["condition"] = np.where(
-        np.random.default_rng(seed).random(adata.n_obs) < odds, "case", "control"
-    )
+    adata.obs["condition"] = np.where(rng.random(adata.n_obs) < odds, "case", "control")
     return adata
 
 
