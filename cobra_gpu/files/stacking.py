@@ -107,7 +107,10 @@ def _concatenated(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     with nodes.quietly():
         table = pd.concat(tables)
     for key in table:
-        if table[key].dtype == object:
+        were_labels = any(key in each and each[key].dtype == "category" for each in tables)
+        if were_labels and pd.api.types.is_numeric_dtype(table[key]):  # or a factor would become a slope
+            table[key] = pd.Categorical(table[key])
+        elif table[key].dtype == object:
             table[key] = pd.Categorical(table[key].map(str, na_action="ignore"))
     return table
 

@@ -144,7 +144,7 @@ def _frame_values(frame: Any) -> Any:
     """Column by column, since pandas' nullable types would make one array of objects."""
     if text := [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]:
         raise TypeError(f"The matrix must hold numbers, but its column {text[0]!r} does not.")
-    doubles = any(str(dtype).lower().startswith(("float64", "double")) for dtype in frame.dtypes)
+    doubles = any(word in str(dtype).lower() for dtype in set(frame.dtypes) for word in ("float64", "double"))
     return frame.to_numpy(np.float64 if doubles else np.float32, na_value=np.nan)
 
 

@@ -1,6 +1,6 @@
 """What is known about each cell, checked once and turned into integer codes and numbers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -123,6 +123,14 @@ def cross(*codes: NDArray[np.int64]) -> NDArray[np.int64]:
     return pd.factorize(crossed)[0].astype(np.int64, copy=False)
 
 
+def combinations(factors: Sequence[Factor]) -> tuple[NDArray[np.int64], NDArray[Any]]:
+    """Each cell's combination of these factors, and the table of combinations x labels."""
+    combination = cross(*(factor.codes for factor in factors))
+    member = np.empty(combination.max() + 1, np.int64)
+    member[combination] = np.arange(len(combination))
+    return combination, np.stack([factor.levels[factor.codes[member]] for factor in factors], axis=1)
+
+
 def listing(items: Any, most: int = 8) -> str:
     """A few items for a message."""
     texts = [str(item) for item in items]
@@ -162,7 +170,7 @@ def _series(name: str, values: Any, matrix_shape: tuple[int, int] | None = None)
         values = np.asarray(values)[:, 0]
     if matrix_shape is not None:
         _require_length(name, len(values), matrix_shape)
-    native = pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list | tuple
+    native = pd.Series | pd.Index | pd.api.extensions.ExtensionArray | np.ma.MaskedArray | list | tuple
     return pd.Series(values if isinstance(values, native) else np.asarray(values), copy=False)
 
 

@@ -32,15 +32,11 @@ def normalize(
     if request == "none":
         return matrix, "none"
     survey = matrix.survey()
-    if request == "auto":
-        request = "log" if are_counts(survey, logged=logged) else "none"
-    elif survey.negative:
-        raise ValueError(f"normalize={request!r} is for counts, but these are not counts: some are negative.")
-    if request == "none":
+    if not wants_logarithm(survey, request, logged=logged):
         return matrix, "none"
     xp = matrix.backend.xp
     size_factors = TARGET_SUM / xp.where(survey.totals > 0, survey.totals, TARGET_SUM)
-    if request == "log":
+    if request != "paper":
         return matrix.log1p(size_factors), "log"
     logs = matrix.in_float64().log1p(
         size_factors
@@ -48,8 +44,28 @@ def normalize(
     return matrix.log1p(size_factors, _inverse_deviations(logs, batch), batch.codes), "paper"
 
 
-def are_counts(survey: Survey, *, logged: bool) -> bool:
-    """Decide, once for the whole matrix, whether it still needs a logarithm."""
+def wants_logarithm(survey: Survey, request: Request, *, logged: bool) -> bool:
+    """Decide once for the whole matrix, and refuse to take the logarithm of what is plainly not counts."""
+    if request in ("auto", "none"):
+        return request == "auto" and _are_counts(survey, logged=logged)
+    if survey.negative:
+        raise ValueError(f"normalize={request!r} is for counts, but these are not counts: some are negative.")
+    # Divided by its deviation, a logarithm can reach the square root of the number of cells.
+    if logged and survey.fractional and survey.maximum <= max(LARGEST_LOG, 2 * survey.totals.shape[0] ** 0.5):
+        raise ValueError(
+            f"normalize={request!r} is for counts, but these are not counts: they are fractional, at most "
+            f"{survey.maximum:.3g}, and a log transform is recorded in uns."
+        )
+    return True
+
+
+def look_like_counts(matrix: Matrix) -> bool:
+    """By the first cells alone, for a choice that changes no value and is not worth a pass."""
+    first = matrix.cells(np.arange(min(matrix.shape[0], 256))).survey()
+    return not (first.negative or first.fractional)
+
+
+def _are_counts(survey: Survey, *, logged: bool) -> bool:
     if survey.negative:
         counts, reason = False, "some are negative"
     elif not survey.fractional:

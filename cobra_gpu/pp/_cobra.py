@@ -14,10 +14,12 @@ from cobra_gpu.methods import normalization
 from cobra_gpu.methods.cobra import model
 from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.estimator import report
+from cobra_gpu.methods.cobra.planning import plan
 from cobra_gpu.methods.pseudo.classifier import NAME
+from cobra_gpu.methods.pseudo.estimate import Estimate
 from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
 from cobra_gpu.pp._outcome import Outcome
-from cobra_gpu.pp._pseudo import Clustering, labels
+from cobra_gpu.pp._pseudo import Clustering, labels, require_free
 from cobra_gpu.pp._slots import Slot, keys, read_metadata
 
 
@@ -122,10 +124,11 @@ class Fit:
     def outcome(self, adata: AnnData, source: Slot, target: Slot) -> Outcome:
         normalized = self.record["normalize"] != "none"
         uns: dict[str, Any] = self.uns | {"cobra": self.record | {"target": str(target)}}
-        if normalized or str(source) in list(adata.uns.get("cobra_log", [])):
-            uns |= target.log_record(adata.uns)
-        fields = {"obs": self.obs, "uns": uns}
-        return Outcome(self.correction.apply(self.values), target, normalized and target == source, fields)
+        fields = {"obs": self.obs, "uns": uns | target.log_record(adata.uns, source, normalized=normalized)}
+        replaces_counts = target == source == Slot() and (
+            normalized or normalization.look_like_counts(self.values)
+        )
+        return Outcome(self.correction.apply(self.values), target, replaces_counts, fields)
 
 
 @dataclass(frozen=True)
@@ -155,19 +158,21 @@ class Request:
         values, method = normalization.normalize(
             matrix, metadata.batch, wanted, logged=source.is_logged(adata.uns)
         )
-        obs, uns, notes = {}, {}, []
-        if metadata.cell_type is None:
+
+        def find_types() -> Estimate:
+            require_free(NAME, metadata)
             before = self.clustering.normalization(method)
             clustered = (
                 values if before == method else normalization.normalize(matrix, metadata.batch, before)[0]
             )
-            found = self.clustering.run(
+            return self.clustering.run(
                 adata, source, clustered, metadata, self.mask_var, self.orthogonalize, self.rng
             )
-            metadata, notes = found.added_to(metadata), found.notes
-            obs, uns = {NAME: labels(found)}, {NAME: self.clustering.record(found)}
+
+        planned = plan(metadata, find_types, orthogonalize=self.orthogonalize)
+        design, found = planned.design, planned.found
+        obs, uns = ({NAME: labels(found)}, {NAME: self.clustering.record(found)}) if found else ({}, {})
         values = values.into_result() if will_collect else values
-        design = Design.of(metadata, orthogonalize=self.orthogonalize)
         correction = model.fit(values, design, keep_singletons=self.keep_singletons)
         record = {
             "version": __version__,
@@ -179,8 +184,8 @@ class Request:
             "orthogonalize": self.orthogonalize,
             "keep_singletons": self.keep_singletons,
             "device": matrix.backend.name,
-            "n_singletons": int(design.singletons.among(design.cells).sum()),
-            "warnings": notes + design.notes(),
+            "n_singletons": planned.n_singletons,
+            "warnings": planned.notes,
         }
         if len(design.contrasts):
             record["contrasts"] = design.contrasts.set_axis(design.contrasts.index.astype(str))

@@ -51,6 +51,9 @@ def normalize(
     source = Slot.of(layer)
     target = source.target(key_added)
     with source.open(adata, device) as matrix:
-        values, _ = normalization.normalize(matrix, read_metadata(adata, batch_key).batch, method)
-        outcome = Outcome(values, target, target == source, {"uns": target.log_record(adata.uns)})
+        batch = read_metadata(adata, batch_key).batch
+        values, _ = normalization.normalize(matrix, batch, method, logged=source.is_logged(adata.uns))
+        outcome = Outcome(
+            values, target, target == source, {"uns": target.log_record(adata.uns, source, normalized=True)}
+        )
         return outcome.deliver(adata, inplace=inplace)

@@ -73,8 +73,7 @@ def pseudo_cell_types(
     clustering = Clustering(Options(flavor, n_clusters, n_pcs))
     with source.open(adata, device, arithmetic=True) as matrix:
         metadata = read_metadata(adata, batch_key, None, covariates)
-        if key_added in (metadata.batch.name, *(c.name for c in (*metadata.factors, *metadata.slopes))):
-            raise ValueError(f"key_added would overwrite {key_added!r}, which is part of the design.")
+        require_free(key_added, metadata)
         wanted = "none" if use_rep is not None else clustering.normalization(normalize)
         values, _ = normalization.normalize(
             matrix, metadata.batch, wanted, logged=source.is_logged(adata.uns)
@@ -127,6 +126,11 @@ class Clustering:
             "round": found.kept_round,
             "warnings": found.notes,
         }
+
+
+def require_free(key: str, metadata: Metadata) -> None:
+    if key in (*(factor.name for factor in metadata.labels), *(slope.name for slope in metadata.slopes)):
+        raise ValueError(f"The pseudo-cell types would overwrite {key!r}, which is part of the design.")
 
 
 def labels(found: Estimate) -> pd.Categorical:

@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 from cobra_gpu import __version__
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.metadata import listing
+from cobra_gpu.methods.normalization import look_like_counts
 from cobra_gpu.methods.scpls import fitting
 from cobra_gpu.methods.scpls.logarithm import Normalize, logarithm, wants_logarithm
 from cobra_gpu.methods.scpls.model import SOURCES, Model, spread, subtract
 from cobra_gpu.methods.scpls.options import Options
 from cobra_gpu.pp._gene_sets import GeneSet, named_as_spike_ins, select_genes
 from cobra_gpu.pp._outcome import Outcome
-from cobra_gpu.pp._slots import LOG_RECORD, Slot, column
+from cobra_gpu.pp._slots import Slot, column
 
 ROLES = ("control", "target", "constant", "unused")
 
@@ -71,11 +72,11 @@ class Request:
             self.result_key: self._record(model, roles, counts)
             | {"source": str(source), "target": str(target), "device": matrix.backend.name}
         }
-        if counts or str(source) in list(adata.uns.get(LOG_RECORD, [])):
-            fields["uns"] |= target.log_record(adata.uns)
+        fields["uns"] |= target.log_record(adata.uns, source, normalized=counts)
         confounders = fields["obsm"][f"X_{self.result_key}_confounders"]
         on_targets = fields["varm"][f"{self.result_key}_confounders"] * roles.targets.mask[:, None]
-        return Outcome(subtract(values, confounders, on_targets), target, counts and target == source, fields)
+        replaces_counts = target == source and (counts or look_like_counts(matrix))
+        return Outcome(subtract(values, confounders, on_targets), target, replaces_counts, fields)
 
     def _roles(self, adata: AnnData) -> Roles:
         controls = select_genes(adata, self.controls, "controls")

@@ -2,7 +2,7 @@
 
 import difflib
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -64,35 +64,41 @@ class Slot:
 
     def write(self, adata: AnnData, result: Any, *, replaces_counts: bool = False) -> None:
         """Rebind the slot. Counts that are replaced in X are kept, by reference, in ``layers["counts"]``."""
-        make_real(adata)
+        make_real(adata, in_memory=self.kind == "X")  # assigning to a backed X would write into its file
         if self.kind != "X":
-            getattr(adata, self.kind)[self.key] = result
+            old = getattr(adata, self.kind).get(self.key)
+            keeps_names = isinstance(old, pd.DataFrame) and old.shape == result.shape
+            getattr(adata, self.kind)[self.key] = (
+                pd.DataFrame(result, old.index, old.columns) if keeps_names else result
+            )
             return
-        if adata.isbacked:
-            adata.filename = None  # reads X and lets go of the file, into which assigning X would write
         if replaces_counts and "counts" not in adata.layers:
             adata.layers["counts"] = adata.X
         adata.X = result
 
     def is_logged(self, uns: Mapping[str, Any]) -> bool:
-        """Whether scanpy or this package has recorded a log transform."""
-        return "log1p" in uns or str(self) in list(uns.get(LOG_RECORD, []))
+        """Whether a log transform is on record. scanpy's names no slot, so it vouches for X alone."""
+        return (self.kind == "X" and "log1p" in uns) or str(self) in list(uns.get(LOG_RECORD, []))
 
-    def log_record(self, uns: Mapping[str, Any]) -> dict[str, list[str]]:
-        """The update of `uns` that says that this slot now holds logarithms."""
+    def log_record(self, uns: Mapping[str, Any], source: "Slot", *, normalized: bool) -> dict[str, list[str]]:
+        """The update of `uns` for a result in this slot: it holds logarithms if they were taken or read."""
+        if not (normalized or source.is_logged(uns)):
+            return {}
         return {LOG_RECORD: sorted({*map(str, uns.get(LOG_RECORD, [])), str(self)})}
 
 
-def make_real(adata: AnnData) -> None:
-    """Detach a view from its parent, as scanpy does before it writes."""
-    if adata.is_view:
+def make_real(adata: AnnData, *, in_memory: bool = False) -> None:
+    """Detach a view from its parent, as scanpy does before it writes, and if asked, an AnnData from its file."""
+    if adata.is_view or (in_memory and adata.isbacked):
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # about duplicate names, which the parent has already reported
+            warnings.simplefilter("ignore")  # about duplicate names, which have been reported already
             adata._init_as_actual(adata.to_memory() if adata.isbacked else adata.copy())
 
 
 def lookup(mapping: Any, key: Any, where: str) -> Any:
     """``mapping[key]``, or an error that names the closest keys."""
+    if not isinstance(key, Hashable):
+        raise TypeError(f"A name in {where} is needed, not a {type(key).__name__}.")
     if key in (keys := list(mapping.keys())):
         return mapping[key]
     names = [str(name) for name in keys if name is not None]
@@ -111,7 +117,9 @@ def column(frame: Any, key: str, where: str = "obs") -> pd.Series:
     values = lookup(frame, key, where)
     if isinstance(values, pd.DataFrame):
         raise ValueError(f"Several columns of {where} are named {key!r}.")
-    return pd.Series(values.array if isinstance(values, pd.Series) else np.asarray(values), name=str(key))
+    if not isinstance(values, pd.Series):
+        values = frame[[key]].to_memory()[key]  # as a table, which keeps a categorical one
+    return pd.Series(values.array, name=str(key))
 
 
 def masked_genes(adata: AnnData, mask_var: Any) -> NDArray[np.int64] | None:

@@ -1,5 +1,6 @@
 import anndata as ad
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.files.samples import assert_corrected, assert_same, counts, load, refusal, run, save
@@ -85,3 +86,10 @@ def test_what_is_not_shared_is_named_and_clashes_are_resolved(tmp_path, capsys, 
 def test_a_file_given_twice_is_refused(tmp_path, capsys):
     path = save(counts(), tmp_path / "in.h5ad")
     assert "given twice" in refusal(capsys, tmp_path, "correct", path, path, tmp_path / "o.h5ad", *LABEL)
+
+
+def test_a_factor_of_numbers_stays_a_factor(tmp_path, parts):
+    for part, highest in zip(parts, [30, 40, 50], strict=True):
+        part.obs["dose"] = pd.Categorical(np.resize([1, 2, highest], part.n_obs))
+    run("correct", *saved(parts, tmp_path), tmp_path / "out.h5ad", *LABEL)
+    assert list(load(tmp_path / "out.h5ad").obs["dose"].cat.categories) == [1, 2, 30, 40, 50]

@@ -176,3 +176,45 @@ def test_batches_that_differ_only_in_composition_get_no_de_genes(real_data, sour
     varies = adata.X[common].toarray().any(axis=0)
     p_values = scipy.stats.ttest_ind(X[common & half][:, varies], X[common & ~half][:, varies]).pvalue
     assert scipy.stats.false_discovery_control(p_values).min() > 0.05
+
+
+@pytest.mark.parametrize("dense", [False, True])
+def test_backed_data_keeps_its_raw(adata, tmp_path, dense):
+    adata.X = adata.X.toarray() if dense else adata.X
+    adata.raw = adata.copy()
+    adata.write_h5ad(tmp_path / "in.h5ad")
+    backed = ad.read_h5ad(tmp_path / "in.h5ad", backed="r")
+    cg.pp.cobra(backed, "batch", **OPTIONS)
+    backed.write_h5ad(tmp_path / "out.h5ad")
+    np.testing.assert_array_equal(
+        oracles.dense(ad.read_h5ad(tmp_path / "out.h5ad").raw.X), oracles.dense(adata.X)
+    )
+
+
+def test_a_factor_of_numbers_stays_a_factor_when_read_lazily(adata, tmp_path):
+    adata.obs["dose"] = pd.Categorical(np.tile([1, 2, 30], 40))
+    adata.write_zarr(tmp_path / "in.zarr")
+    options = {"label_key": "batch_type", "covariates": "dose", "inplace": False}
+    lazy = cg.pp.cobra(ad.experimental.read_lazy(tmp_path / "in.zarr"), "batch", **options)
+    expected = cg.pp.cobra(adata, "batch", **options)
+    oracles.assert_parity(lazy.compute(), expected, expected)
+
+
+def test_counts_that_are_corrected_as_given_are_kept_too(adata):
+    counts = adata.X
+    cg.pp.cobra(adata, "batch", **OPTIONS, normalize="none")
+    assert adata.layers["counts"] is counts
+
+
+def test_an_embedding_keeps_its_column_names(adata):
+    adata.obsm["protein"] = before = pd.DataFrame(adata.X[:, :2].toarray(), adata.obs_names, ["CD3", "CD19"])
+    cg.pp.cobra(adata, "batch", **OPTIONS, obsm="protein")
+    check(adata.obsm["protein"][["CD3", "CD19"]].to_numpy(), adata, before)
+
+
+def test_a_column_instead_of_its_name_or_one_that_would_be_overwritten_is_refused(adata):
+    with pytest.raises(TypeError, match="A name in obs is needed, not a Series"):
+        cg.pp.cobra(adata, adata.obs["batch"])
+    adata.obs["pseudo_cell_type"] = adata.obs["batch_type"]
+    with pytest.raises(ValueError, match="would overwrite 'pseudo_cell_type'"):
+        cg.pp.cobra(adata, "batch", covariates="pseudo_cell_type")

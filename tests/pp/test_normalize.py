@@ -82,3 +82,17 @@ def test_auto_knows_which_slots_we_have_normalised():
 def test_negative_values_are_not_counts(method):
     with pytest.raises(ValueError, match="not counts"):
         cg.pp.cobra(awkward_counts(lambda X: X - 1), "batch", label_key="type", normalize=method)
+
+
+def test_logarithms_are_not_normalised_again():
+    adata = awkward_counts(np.asarray)
+    cg.pp.normalize(adata, "batch", method="log")
+    with pytest.raises(ValueError, match="not counts.*log transform is recorded"):
+        cg.pp.normalize(adata, "batch")
+
+
+def test_scanpys_record_does_not_vouch_for_a_layer():
+    adata = awkward_counts(np.log1p)
+    adata.uns["log1p"], adata.layers["estimated"] = {"base": None}, np.expm1(adata.X) * 1.37
+    with pytest.raises(ValueError, match="neither raw counts nor logarithms"):
+        cg.pp.cobra(adata, "batch", label_key="type", layer="estimated")

@@ -16,7 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy.special import chdtrc
 
-from cobra_gpu.methods.cobra.gram_schmidt import divide
+from cobra_gpu.methods.cobra.gram_schmidt import COLLINEAR, divide
 from cobra_gpu.methods.cobra.projection import Term, constant_column, slope_columns
 from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, FIRST_COVARIATE, Strata
 from cobra_gpu.methods.metadata import listing
@@ -90,18 +90,18 @@ def contrast_table(strata: Strata, directions: Sequence[Directions]) -> pd.DataF
     constant, slopes = constant_column(strata), slope_columns(strata)
     for d in directions:
         labels, ones = strata.labels[d.rows // strata.n_weights], constant[d.rows]
-        n_cells = d.mass @ ones
-        for covariate, levels, columns, noise in _contrasts(strata, labels, ones, slopes[:, d.rows]):
-            columns = columns - np.outer(columns @ (d.mass * ones) / n_cells, ones)
+        contrasts = list(_contrasts(strata, labels, ones, slopes[:, d.rows], d.mass))
+        for covariate, levels, columns in contrasts:
+            others = [each for name, _, each in contrasts if name != covariate]
+            columns = _adjusted(columns, others, d.mass)
             lengths = columns**2 @ d.mass
             shares = divide(((columns * d.mass) @ d.z) ** 2, lengths[:, None])
             inflation = 1 + shares @ divide(d.rho2, (1 - d.rho2) * (d.rho2 < 1 - ROUNDING))
             inflation[shares @ (d.rho2 >= 1 - ROUNDING) > ROUNDING] = np.inf
             results = zip(levels, shares @ d.rho2, inflation, shares @ d.nested > ROUNDING, strict=True)
             records += [
-                (labels[0, CELL_TYPE], covariate, level, int(n_cells), d.n_batches, *numbers)
-                for (level, *numbers), length in zip(results, lengths, strict=True)
-                if length > n_cells * noise**2
+                (labels[0, CELL_TYPE], covariate, level, int(d.mass @ ones), d.n_batches, *numbers)
+                for level, *numbers in results
             ]
     return pd.DataFrame(np.array(records, dtype=list(COLUMNS.items())))
 
@@ -150,15 +150,41 @@ def _types(cell_types: NDArray[Any]) -> str:
 
 
 def _contrasts(
-    strata: Strata, labels: NDArray[Any], ones: NDArray[Any], slopes: NDArray[Any]
-) -> Iterator[tuple[str, Sequence[str], NDArray[Any], float]]:
-    """For one cell type: each covariate, its levels, their columns, and the columns' rounding error."""
+    strata: Strata, labels: NDArray[Any], ones: NDArray[Any], slopes: NDArray[Any], mass: NDArray[Any]
+) -> Iterator[tuple[str, Sequence[str], NDArray[Any]]]:
+    """Each covariate that varies in one cell type, its levels, and their centred columns."""
+
+    def centred(columns: NDArray[Any]) -> NDArray[Any]:
+        return columns - np.outer(columns @ (mass * ones) / (mass @ ones), ones)
+
     for column in range(FIRST_COVARIATE, len(strata.names)):
         codes, levels = pd.factorize(labels[:, column], sort=True)
-        distinct = slice(1 if len(levels) <= 2 else 0, None)  # two levels make one contrast
-        yield strata.names[column], levels[distinct], _spread_out(codes, ones[:, None]).T[distinct], 0.0
-    for name, slope, resolution in zip(strata.slope_names, slopes, strata.resolution, strict=True):
-        yield name, [""], slope[None], 4 * resolution
+        distinct = slice(1 if len(levels) == 2 else 0, None)  # two levels make one contrast
+        if len(levels) > 1:
+            yield (
+                strata.names[column],
+                levels[distinct],
+                centred(_spread_out(codes, ones[:, None]).T[distinct]),
+            )
+    for name, slope, resolution in zip(
+        strata.slope_names, centred(centred(slopes)), strata.resolution, strict=True
+    ):
+        if slope**2 @ mass > (mass @ ones) * (4 * resolution) ** 2:
+            yield name, [""], slope[None]
+
+
+def _adjusted(columns: NDArray[Any], others: Sequence[NDArray[Any]], mass: NDArray[Any]) -> NDArray[Any]:
+    """What the other covariates leave of each column, so that their confounding is not laid at its door.
+
+    A column that only repeats them is judged as it is.
+    """
+    if not others:
+        return columns
+    rest = np.vstack(others)
+    rest = rest / np.sqrt(rest**2 @ mass)[:, None]
+    inverse = np.linalg.pinv((rest * mass) @ rest.T, rcond=COLLINEAR**2, hermitian=True)
+    left = columns - (columns * mass) @ rest.T @ inverse @ rest
+    return np.where((left**2 @ mass > COLLINEAR * (columns**2 @ mass))[:, None], left, columns)
 
 
 def _spread_out(groups: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:

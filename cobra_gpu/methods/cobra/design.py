@@ -98,7 +98,8 @@ class Design:
 
 
 def _exactly_fitted(leverage: NDArray[Any], cells: Cells) -> NDArray[np.bool_]:
+    """Only a new cell can pass 1: its covariates are so far out that its effect is noisier than its values."""
     total = np.zeros(len(cells.stratum))
     for j, k in np.ndindex(leverage.shape[1:]):
         total += cells.weights[:, j] * cells.weights[:, k] * leverage[cells.stratum, j, k]
-    return np.abs(total - 1) < EXACT_FIT
+    return total > 1 - EXACT_FIT

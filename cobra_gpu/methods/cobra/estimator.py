@@ -3,8 +3,9 @@
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -14,9 +15,10 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix, open_matrix
 from cobra_gpu.methods.cobra import model, storage
-from cobra_gpu.methods.cobra.design import Design
+from cobra_gpu.methods.cobra.genes import fitted_columns, gene_names
+from cobra_gpu.methods.cobra.planning import Plan, plan
 from cobra_gpu.methods.cobra.reference import Reference
-from cobra_gpu.methods.metadata import Metadata, listing
+from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pseudo.classifier import Classifier
 from cobra_gpu.methods.pseudo.estimate import estimate
 from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
@@ -79,18 +81,20 @@ def correct(
     >>> correct([[1.0], [3.0], [11.0], [13.0]], ["a", "a", "b", "b"], ["T", "T", "T", "T"]).ravel()
     array([6., 8., 6., 8.])
     """
-    options, notes = Options(flavor, n_clusters, n_pcs), []
+    options = Options(flavor, n_clusters, n_pcs)
     with open_matrix(X, device, arithmetic=cell_type is None) as matrix:
         metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
         matrix.require_room()
         matrix = matrix.into_result()
-        if cell_type is None:
-            found = estimate(matrix, metadata, options, rng, orthogonalize=orthogonalize)
-            metadata, notes = found.added_to(metadata), found.notes
-        design = Design.of(metadata, orthogonalize=orthogonalize)
-        correction = model.fit(matrix, design, keep_singletons=keep_singletons)
-        report(notes + design.notes(), correction.n_singletons)
+        planned = _plan(matrix, metadata, options, orthogonalize, rng)
+        correction = model.fit(matrix, planned.design, keep_singletons=keep_singletons)
+        report(planned.notes, correction.n_singletons)
         return correction.apply(matrix).collect()
+
+
+def _plan(matrix: Matrix, metadata: Metadata, options: Options, orthogonalize: bool, rng: Any) -> Plan:
+    find_types = partial(estimate, matrix, metadata, options, rng, orthogonalize=orthogonalize)
+    return plan(metadata, find_types, orthogonalize=orthogonalize)
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,11 @@ class Fitted:
     keep_singletons: bool
     reference: Reference
     gene_names: NDArray[Any] | None
+    contrasts: pd.DataFrame
+    n_singletons: int
     classifier: Classifier | None
+    labels: NDArray[np.int64] | None
+    history: pd.DataFrame | None
 
 
 class Cobra:
@@ -149,24 +157,24 @@ class Cobra:
         self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
     ) -> Self:
         """Estimate the batch effects. `genes` names the columns; a DataFrame's own names are the default."""
-        options, found = Options(self.flavor, self.n_clusters, self.n_pcs), None
+        options = Options(self.flavor, self.n_clusters, self.n_pcs)
         with open_matrix(X, self.device, arithmetic=cell_type is None) as matrix:
             metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
-            names = _gene_names(matrix, genes)
-            if cell_type is None:
-                found = estimate(matrix, metadata, options, self.rng, orthogonalize=self.orthogonalize)
-                metadata = found.added_to(metadata)
-            design = Design.of(metadata, orthogonalize=self.orthogonalize)
-            reference = Reference.fit(matrix, design)
-        names = None if names is None else np.array([str(name) for name in names], dtype=object)
-        self._state = Fitted(
-            self.orthogonalize, self.keep_singletons, reference, names, found and found.classifier
+            names = gene_names(matrix, genes)
+            planned = _plan(matrix, metadata, options, self.orthogonalize, self.rng)
+            reference = Reference.fit(matrix, planned.design)
+        found = planned.found
+        state = Fitted(
+            self.orthogonalize,
+            self.keep_singletons,
+            reference,
+            names,
+            planned.design.contrasts,
+            planned.n_singletons,
+            *((found.classifier, found.labels, found.history) if found else (None, None, None)),
         )
-        self.labels_, self.history_ = (found.labels, found.history) if found else (None, None)
-        self.contrasts_ = design.contrasts
-        self.n_singletons_ = int(design.singletons.among(design.cells).sum())
-        report((found.notes if found else []) + design.notes(), self.n_singletons_ * self.keep_singletons)
-        return self
+        report(planned.notes, planned.n_singletons * self.keep_singletons)
+        return self._holding(state)
 
     def transform(
         self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
@@ -188,12 +196,17 @@ class Cobra:
             matrix.require_room()
             if not matrix.is_lazy:
                 matrix.survey()
+            report([], correction.n_singletons)
             return correction.apply(matrix).collect()
 
-    def fit_transform(self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None) -> Any:
+    def fit_transform(
+        self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
+    ) -> Any:
         """`fit`, then `transform` of the same cells."""
-        self.fit(X, batch, cell_type, covariates)
-        return self.transform(X, batch, self.labels_ if cell_type is None else cell_type, covariates)
+        self.fit(X, batch, cell_type, covariates, genes=genes)
+        return self.transform(
+            X, batch, self.labels_ if cell_type is None else cell_type, covariates, genes=genes
+        )
 
     def map_batches(
         self, X: Any, batch: Any, cell_type: Any = None, covariates: Any = None, *, genes: Any = None
@@ -224,8 +237,13 @@ class Cobra:
         """Read a fit that this or any earlier release has saved."""
         state = storage.load(path, Fitted)
         loaded = cls(orthogonalize=state.orthogonalize, keep_singletons=state.keep_singletons, device=device)
-        loaded._state = state
-        return loaded
+        return loaded._holding(state)
+
+    def _holding(self, state: Fitted) -> Self:
+        self._state = state
+        self.contrasts_, self.n_singletons_ = state.contrasts, state.n_singletons
+        self.labels_, self.history_ = state.labels, state.history
+        return self
 
     @property
     def _fitted(self) -> Fitted:
@@ -240,22 +258,7 @@ class Cobra:
         return classifier if isinstance(columns, slice) else classifier.among(columns)
 
     def _columns(self, matrix: Matrix, genes: Any) -> NDArray[Any] | slice:
-        """Which of the fitted genes the matrix holds."""
-        reference, fitted = self._fitted.reference, self._fitted.gene_names
-        n_genes = reference.effects.shape[2]
-        wanted = _gene_names(matrix, genes) if genes is not None or fitted is not None else None
-        if wanted is None:
-            if matrix.shape[1] != n_genes:
-                raise ValueError(
-                    f"The matrix has {matrix.shape[1]:,} genes, but {n_genes:,} were fitted. "
-                    "Say which they are with genes=."
-                )
-            return slice(None)
-        if genes is not None and wanted.dtype.kind in "iu":
-            if outside := [gene for gene in wanted if not 0 <= gene < n_genes]:
-                raise KeyError(f"{n_genes:,} genes were fitted, so none has position {listing(outside)}.")
-            return wanted
-        return _positions([str(name) for name in wanted], fitted)
+        return fitted_columns(matrix, genes, self._fitted.gene_names, self._fitted.reference.effects.shape[2])
 
 
 def report(notes: Iterable[str], n_singletons: int) -> None:
@@ -266,28 +269,3 @@ def report(notes: Iterable[str], n_singletons: int) -> None:
         )
     for note in notes:
         warnings.warn(note, stacklevel=3)
-
-
-def _gene_names(matrix: Matrix, genes: Any) -> NDArray[Any] | None:
-    if genes is None and matrix.gene_names is None:
-        return None
-    names = np.atleast_1d(np.asarray(matrix.gene_names if genes is None else genes))
-    names = np.flatnonzero(names) if names.dtype == bool else names
-    if len(names) != matrix.shape[1]:
-        raise ValueError(f"genes names {len(names):,} genes, but the matrix has {matrix.shape[1]:,}.")
-    return names
-
-
-def _positions(wanted: Sequence[str], fitted: NDArray[Any] | None) -> NDArray[Any]:
-    if fitted is None:
-        raise KeyError("The fit was given no gene names, so give the genes as positions.")
-    if list(wanted) == list(fitted):
-        return np.arange(len(fitted))
-    if repeated := sorted(set(wanted) & set(fitted[pd.Index(fitted).duplicated()])):
-        raise KeyError(
-            f"Several fitted genes are named {listing(map(repr, repeated))}: give positions instead."
-        )
-    known = {name: position for position, name in enumerate(fitted)}
-    if unknown := [name for name in wanted if name not in known]:
-        raise KeyError(f"These genes were not fitted: {listing(map(repr, unknown))}.")
-    return np.array([known[name] for name in wanted])

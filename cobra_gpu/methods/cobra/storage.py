@@ -1,7 +1,7 @@
 """The model file: a NumPy ``.npz`` archive of plain arrays, with a format version and no pickle.
 
-A nested dataclass becomes keys such as ``reference.strata.sizes``, and a field that is None has no key. Text is
-stored as JSON, which unlike NumPy's strings keeps every character. Renaming a stored field changes the format.
+A nested dataclass becomes keys such as ``reference.strata.sizes``, and a field that is None has no key. Text and
+tables are stored as JSON, which unlike NumPy's strings keeps every character. Renaming a stored field changes the format.
 """
 
 import json
@@ -14,6 +14,7 @@ from typing import Any, TypeVar, get_args, get_type_hints
 from uuid import uuid4
 
 import numpy as np
+import pandas as pd
 
 T = TypeVar("T")
 
@@ -24,6 +25,8 @@ VERSION = 1
 def save(path: str | os.PathLike[str], state: Any) -> None:
     """Write under another name first, so that a failure leaves an older file whole."""
     path = Path(path)
+    if not path.parent.is_dir():
+        raise ValueError(f"The folder of {path} does not exist.")
     partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
     try:
         with partial.open("wb") as file:
@@ -56,6 +59,7 @@ def _flatten(state: Any, prefix: str) -> dict[str, Any]:
         elif isinstance(value, np.ndarray) and value.dtype.kind not in "OU":
             arrays[key] = value
         elif value is not None:
+            value = value.to_dict("list") if isinstance(value, pd.DataFrame) else value
             text = json.dumps(value, default=lambda array: array.tolist())
             arrays[key + ".json"] = np.frombuffer(text.encode(), np.uint8)
     return arrays
@@ -69,7 +73,8 @@ def _restore(kind: Any, archive: Any, prefix: str) -> Any:
             values[field.name] = archive[key]
         elif key + ".json" in archive:
             value = json.loads(archive[key + ".json"].tobytes())
-            values[field.name] = np.array(value, dtype=object) if isinstance(value, list) else value
+            value = np.array(value, dtype=object) if isinstance(value, list) else value
+            values[field.name] = pd.DataFrame(value) if isinstance(value, dict) else value
         elif NoneType in options and not any(name.startswith(key + ".") for name in archive):
             values[field.name] = None
         elif nested := [option for option in options if is_dataclass(option)]:

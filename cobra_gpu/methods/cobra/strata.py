@@ -15,7 +15,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.methods.cobra.gram_schmidt import Grouping, orthonormalize
-from cobra_gpu.methods.metadata import Metadata, Slope, cross, listing
+from cobra_gpu.methods.metadata import Metadata, Slope, combinations, cross, listing
 
 BATCH, CELL_TYPE, FIRST_COVARIATE = 0, 1, 2  # the columns of `Strata.labels`
 
@@ -41,7 +41,7 @@ class Strata:
 
     @classmethod
     def of(cls, metadata: Metadata) -> tuple[Self, Cells]:
-        stratum, labels = _combinations(metadata)
+        stratum, labels = combinations(metadata.labels)
         sizes = np.bincount(stratum).astype(np.float64)
         centres, whitening, spread, weights = _standardize(metadata.slopes, stratum, sizes)
         names = np.array([factor.name for factor in metadata.labels], object)
@@ -83,7 +83,7 @@ class Strata:
     def place(self, metadata: Metadata) -> Cells:
         """The strata and weights of other cells, whose combinations of labels must all have been fitted."""
         metadata = self.aligned(metadata)
-        combination, labels = _combinations(metadata)
+        combination, labels = combinations(metadata.labels)
         known = {tuple(row): stratum for stratum, row in enumerate(self.labels)}
         if unknown := [row for row in labels if tuple(row) not in known]:
             raise ValueError(self._describe_unknown(np.array(unknown)))
@@ -101,13 +101,6 @@ class Strata:
                 )
                 return f"These levels of {name!r} were not fitted: {listing(map(repr, new))}.{hint}"
         return f"These combinations of {tuple(self.names)} were not fitted: {listing(map(tuple, labels))}."
-
-
-def _combinations(metadata: Metadata) -> tuple[NDArray[np.int64], NDArray[Any]]:
-    combination = cross(*(factor.codes for factor in metadata.labels))
-    member = np.empty(combination.max() + 1, np.int64)
-    member[combination] = np.arange(len(combination))
-    return combination, np.stack([factor.levels[factor.codes[member]] for factor in metadata.labels], axis=1)
 
 
 def _standardize(

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.backend.kmeans import nearest_centre
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import Factor, Metadata, cross, listing
+from cobra_gpu.methods.metadata import Factor, Metadata, combinations, listing
 from cobra_gpu.methods.pseudo.offsets import first_offsets
 from cobra_gpu.methods.pseudo.space import Space
 from cobra_gpu.methods.pseudo.tables import cross_counts, means_by, minus, scatters_by
@@ -108,11 +108,7 @@ class Classifier:
 
 def grouping(metadata: Metadata) -> tuple[NDArray[np.int64], NDArray[Any]]:
     """Each cell's combination of batch and categorical covariates, and the labels of each combination."""
-    factors = metadata.batch, *metadata.factors
-    groups = cross(*(factor.codes for factor in factors))
-    member = np.empty(groups.max() + 1, np.int64)
-    member[groups] = np.arange(len(groups))
-    return groups, np.stack([factor.levels[factor.codes[member]] for factor in factors], axis=1)
+    return combinations([metadata.batch, *metadata.factors])
 
 
 def as_factor(types: NDArray[np.int64]) -> Factor:

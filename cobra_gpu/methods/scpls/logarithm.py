@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.normalization import are_counts
+from cobra_gpu.methods import normalization
 
 Normalize: TypeAlias = Literal["auto", "log", "none"]
 
@@ -15,10 +15,7 @@ def wants_logarithm(matrix: Matrix, request: Normalize, *, logged: bool) -> bool
     """Decide as COBRA does. NaN and infinity are refused here, where the cells and genes have their names."""
     if request not in get_args(Normalize):
         raise ValueError(f"normalize must be 'auto', 'log' or 'none', not {request!r}.")
-    survey = matrix.survey()
-    if request == "log" and survey.negative:
-        raise ValueError("normalize='log' is for counts, but these are not counts: some are negative.")
-    return are_counts(survey, logged=logged) if request == "auto" else request == "log"
+    return normalization.wants_logarithm(matrix.survey(), request, logged=logged)
 
 
 def logarithm(

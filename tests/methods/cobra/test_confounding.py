@@ -97,3 +97,13 @@ def test_a_large_table_is_solved_in_tiles(tier, monkeypatch):
     with warnings.catch_warnings(action="ignore"):
         result = cg.correct(X, batch, cell_type, covariates, device=tier)
     oracles.assert_parity(result, oracles.cobra(X, batch, cell_type, covariates), X)
+
+
+def test_a_nested_covariate_does_not_implicate_the_others():
+    X, batch, cell_type, covariates = experiment([0, 0, 1000])
+    rng = np.random.default_rng(0)
+    covariates |= {"sex": rng.choice(["f", "m"], 3000), "age": rng.normal(size=3000)}
+    with pytest.warns(UserWarning, match="'disease' is nested") as warned:
+        contrasts = cg.Cobra().fit(X, batch, cell_type, covariates).contrasts_.set_index("covariate")
+    assert len(warned) == 1
+    assert contrasts["nested"].to_dict() == {"disease": True, "sex": False, "age": False}

@@ -151,3 +151,29 @@ def test_a_truncated_foreign_or_newer_file_is_refused(fitted, tmp_path):
         write()
         with pytest.raises(ValueError, match=message):
             cg.Cobra.load(path)
+
+
+def test_integer_gene_names_are_names(tmp_path):
+    identifiers = np.array([3, 7157, 0, 1, 2])
+    cg.Cobra().fit(X, *metadata(OBS), genes=identifiers).save(tmp_path / "model")
+    result = cg.Cobra.load(tmp_path / "model").transform(X[:, :2], *metadata(OBS), genes=identifiers[:2])
+    oracles.assert_parity(result, EXPECTED[:, :2], X)
+
+
+@pytest.mark.filterwarnings("ignore:The pseudo-cell types coincide")
+def test_a_loaded_model_has_the_fits_results(tmp_path):
+    adata = cg.datasets.cell_types(300, 100)
+    values, batch, covariates = np.log1p(adata.X.toarray()), adata.obs["batch"], {"age": OBS["age"]}
+    model = cg.Cobra().fit(values, batch, None, covariates)
+    model.save(tmp_path / "model")
+    loaded = cg.Cobra.load(tmp_path / "model")
+    for name in ("contrasts_", "history_"):
+        pd.testing.assert_frame_equal(getattr(loaded, name), getattr(model, name), check_dtype=False)
+    few = loaded.transform(values[:, :3], batch, loaded.labels_, covariates, genes=[0, 1, 2])
+    np.testing.assert_array_equal(few, model.transform(values, batch, None, covariates)[:, :3])
+
+
+def test_a_slope_is_not_extrapolated_beyond_what_it_can_bear():
+    ages = {"age": [40.0, 50.0, 60.0, 50.0, 50.01, 50.02]}
+    model = cg.Cobra().fit(X[:6], list("aaabbb"), list("TTTTTT"), ages)
+    np.testing.assert_array_equal(model.transform(X[:1], ["b"], ["T"], {"age": [60.0]}), X[:1])
