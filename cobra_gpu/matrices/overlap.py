@@ -1,5 +1,6 @@
-"""Keep a disk or a bus busy while the caller computes. At most one item is in flight on each side."""
+"""Keep a disk or a bus busy while the caller computes."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -8,32 +9,33 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 U = TypeVar("U")
 
+DEPTH = 3
+"""Items in flight. HDF5 lets one thread in at a time, so its reader and its writer each need a backlog."""
+
 
 def ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """Like `map`, but another thread works on the next item while the caller uses this one."""
+    """Like `map`, but another thread works on the next items while the caller uses this one."""
+    pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(1) as thread:
-        pending: Future[U] | None = None
         for item in items:
-            current, pending = pending, thread.submit(function, item)
-            if current is not None:
-                yield current.result()
-        if pending is not None:
-            yield pending.result()
+            pending.append(thread.submit(function, item))
+            if len(pending) > DEPTH:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 @contextmanager
 def behind(function: Callable[..., Any]) -> Iterator[Callable[..., None]]:
     """A stand-in for `function` that returns at once, while another thread makes the calls in order."""
-    pending: list[Future[Any]] = []
-
-    def finish() -> None:
-        if pending:
-            pending.pop().result()
+    pending: deque[Future[Any]] = deque()
 
     def call(*arguments: Any) -> None:
-        finish()
+        if len(pending) >= DEPTH:
+            pending.popleft().result()
         pending.append(thread.submit(function, *arguments))
 
     with ThreadPoolExecutor(1) as thread:
         yield call
-        finish()
+        while pending:
+            pending.popleft().result()
