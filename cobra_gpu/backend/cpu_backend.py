@@ -23,6 +23,7 @@ class Cpu(Backend):
     xp = array_api_compat.numpy
     device = "cpu"
     tile_values = 1 << 21
+    view_blocks = 16  # waking the threads takes a good part of the time of one block
 
     def __reduce__(self) -> tuple[Any, ...]:
         return cpu, ()

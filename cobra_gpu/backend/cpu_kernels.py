@@ -38,19 +38,32 @@ def add_sums(
     out: Array,
 ) -> None:
     """`cells` are sorted by group. Their first group may be another thread's last, so it goes to `spare`."""
-    for cell in cells:
-        group = groups[cell]
+    i = 0
+    while i < cells.size:
+        cell, group = cells[i], groups[cells[i]]
         sums = spare if group == groups[cells[0]] else out[group]
         row = values[offsets[cell] : offsets[cell + 1]]
+        # Four dense rows at once keep enough loads in flight to fill the memory bus.
+        four = genes is None and not squared and i + 3 < cells.size and groups[cells[i + 3]] == group
         for k in range(weights.shape[1]):
             weight, total = weights[cell, k], sums[k]
-            if genes is None:
-                for j in range(row.size):
-                    total[j] += weight * row[j] * (row[j] if squared else 1.0)
-            else:
+            if genes is not None:
                 where = genes[offsets[cell] : offsets[cell + 1]]
                 for j in range(row.size):
                     total[np.uint32(where[j])] += weight * row[j] * (row[j] if squared else 1.0)
+            elif four:
+                b, c, d = (
+                    values[offsets[cells[i + 1]] :],
+                    values[offsets[cells[i + 2]] :],
+                    values[offsets[cells[i + 3]] :],
+                )
+                p, q, r = weights[cells[i + 1], k], weights[cells[i + 2], k], weights[cells[i + 3], k]
+                for j in range(row.size):
+                    total[j] = total[j] + weight * row[j] + p * b[j] + q * c[j] + r * d[j]
+            else:
+                for j in range(row.size):
+                    total[j] += weight * row[j] * (row[j] if squared else 1.0)
+        i += 4 if four else 1
 
 
 @kernel()
@@ -69,6 +82,10 @@ def subtract(
     for cell in range(start, stop):
         effects, row, result = table[groups[cell]], values[offsets[cell] : offsets[cell + 1]], out[cell]
         weight, term = weights[cell, 0], effects[0]
+        if genes is None and weights.shape[1] == 1:  # the common case needs no buffer
+            for j in range(term.size):
+                result[j] = row[j] - weight * term[j]
+            continue
         for j in range(effect.size):
             effect[j] = weight * term[j]
         for k in range(1, weights.shape[1]):

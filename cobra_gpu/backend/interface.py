@@ -23,6 +23,8 @@ class Backend(ABC):
     device: Any
     tile_values: int
     """How many values of a block are widened to float64 at a time, for a matrix product."""
+    view_blocks = 1
+    """How many blocks to take as one where they are only views of a dense array."""
 
     # Arrays
 

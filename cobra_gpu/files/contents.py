@@ -95,7 +95,7 @@ def open_file(file: Path) -> Iterator[Contents]:
 def _hdf5_root(file: Path) -> h5py.File:
     if os.access(file, os.R_OK) and not h5py.is_hdf5(file):
         raise ValueError("it is neither an .h5ad file nor a .zarr folder.")
-    return h5py.File(file, "r")
+    return h5py.File(file, "r", rdcc_nbytes=0)  # a chunk is read once a pass, so a cache only copies it
 
 
 def _zarr_root(folder: Path) -> zarr.Group:

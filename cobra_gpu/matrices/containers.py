@@ -36,7 +36,7 @@ def open_matrix(
     if _is(X, "pandas", "DataFrame"):
         cell_names, gene_names, X = X.index, X.columns, _frame_values(X)
     elif isinstance(X, np.ma.MaskedArray):
-        X = X.astype(_result_dtype(X)).filled(np.nan)
+        X = np.ma.filled(X.astype(_result_dtype(X)), np.nan)
     elif isinstance(X, list | tuple | np.ndarray):
         X = np.asarray(X)
     _check(X)

@@ -127,6 +127,8 @@ class LocalMatrix(Matrix):
     def _runs(self, steps: Sequence[Step]) -> list[tuple[int, int]]:
         resident = self.source.home is self.backend
         values = self.backend.block_values(resident=resident)
+        if resident and self.source.is_dense and not (steps or self.source.copies):
+            values *= self.backend.view_blocks
         return list(pairwise(self.source.bounds(values, dense=any(step.densifies for step in steps))))
 
     def _read(self, name: str, runs: list[tuple[int, int]]) -> Iterator[tuple[int, int, Block]]:

@@ -71,7 +71,7 @@ CONTAINERS = {
 }
 
 
-@pytest.fixture(params=[1 << 22, 100], ids=["one block", "many blocks"])
+@pytest.fixture(params=[1 << 22, 70], ids=["one block", "many blocks"])
 def backend(request, tier, monkeypatch):
     monkeypatch.setattr(type(tier), "block_values", lambda self, resident: request.param)
     return tier

@@ -56,6 +56,6 @@ def corrected_components(matrix: Matrix, correction: Correction, n_comps: int) -
     components = Components.of(values / (n_cells - 1), loadings, float(total) / (n_cells - 1), backend)
     scores = matrix.matmul(components.loadings)
     scores -= mean @ components.loadings
-    correction_of_scores = stratum, weights, correction.effects @ components.loadings
-    backend.subtract(scores, *map(backend.asarray, correction_of_scores), scores)
+    effects = backend.contiguous(correction.effects @ components.loadings)
+    backend.subtract(scores, backend.asarray(stratum), backend.asarray(weights), effects, scores)
     return scores, components

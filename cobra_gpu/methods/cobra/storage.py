@@ -1,7 +1,8 @@
 """The model file: a NumPy ``.npz`` archive of plain arrays, with a format version and no pickle.
 
 A nested dataclass becomes keys such as ``reference.strata.sizes``, and a field that is None has no key. Text and
-tables are stored as JSON, which unlike NumPy's strings keeps every character. Renaming a stored field changes the format.
+tables are stored as JSON, which unlike NumPy's strings keeps every character. Renaming a stored field changes the
+format, and needs a new version and a migration.
 """
 
 import json
