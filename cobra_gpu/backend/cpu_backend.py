@@ -70,7 +70,12 @@ class Cpu(Backend):
 
     def survey(self, block: Block, out: Array) -> None:
         values, _, offsets = self.stored(block)
-        in_pieces(lambda *rows: kernels.survey(values, offsets, *rows, out), len(out), values.size)
+        bits = values.view(f"i{values.itemsize}")
+        tops = np.empty(len(out), bits.dtype)
+        in_pieces(
+            lambda *rows: kernels.survey(values, bits, offsets, *rows, tops, out), len(out), values.size
+        )
+        out[:, 2] = tops.view(values.dtype)
 
     def log1p(
         self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, out: Array | None = None

@@ -105,18 +105,19 @@ def subtract(
 
 
 @kernel(fastmath={"reassoc", "nsz"})
-def survey(values: Array, offsets: Array, start: int, stop: int, out: Array) -> None:
+def survey(
+    values: Array, bits: Array, offsets: Array, start: int, stop: int, tops: Array, out: Array
+) -> None:
+    """`bits` are the values seen as integers. Positive floats are in the same order, and that maximum vectorises."""
     for cell in range(start, stop):
-        row = values[offsets[cell] : offsets[cell + 1]]
-        total, negative, fractional = 0.0, False, False
+        row, row_bits = values[offsets[cell] : offsets[cell + 1]], bits[offsets[cell] : offsets[cell + 1]]
+        total, negative, fractional, top = 0.0, False, False, bits.dtype.type(0)
         for j in range(row.size):
             total += row[j]
             negative |= row[j] < 0
             fractional |= row[j] != np.floor(row[j])
-        highest = 0.0
-        for j in range(row.size):
-            highest = max(highest, row[j])
-        out[cell, 0], out[cell, 1], out[cell, 2], out[cell, 3] = total, negative, highest, fractional
+            top = max(top, row_bits[j])
+        out[cell, 0], out[cell, 1], tops[cell], out[cell, 3] = total, negative, top, fractional
 
 
 @kernel()

@@ -82,6 +82,18 @@ def rows_of_columns(
     return block
 
 
+def dense_of_columns(values: Array, cells: Array, columns: Array, out: NDArray[Any]) -> None:
+    """Fill zeros with a CSC matrix whose columns ascend."""
+    starts, flat = np.arange(len(out)) * out.shape[1], out.reshape(-1)
+
+    def piece(start: int, stop: int) -> None:
+        _transpose(
+            values, cells, columns, start, stop, 4 * CACHED_ROWS, 0, columns[:-1].copy(), starts, flat, None
+        )
+
+    in_pieces(piece, len(out), values.size)
+
+
 @kernel()
 def _transpose(
     values: Array,
@@ -94,8 +106,9 @@ def _transpose(
     cursors: Array,
     ends: Array,
     out_values: Array,
-    out_genes: Array,
+    out_genes: Array | None,
 ) -> None:
+    """Append to the rows of CSR; or, without `out_genes`, fill the dense rows that start at `ends`."""
     for gene in range(cursors.size):  # bisect each column for its first entry at or after `start`
         last = columns[gene + 1]
         while cursors[gene] < last:
@@ -111,8 +124,11 @@ def _transpose(
             while entry < last and cells[np.uint64(entry)] < bottom:
                 row = np.uint64(cells[np.uint64(entry)] - first_cell)
                 end = np.uint64(ends[row])
-                out_values[end], out_genes[end] = values[np.uint64(entry)], gene
-                ends[row] += 1
+                if out_genes is None:
+                    out_values[end + np.uint64(gene)] = values[np.uint64(entry)]
+                else:
+                    out_values[end], out_genes[end] = values[np.uint64(entry)], gene
+                    ends[row] += 1
                 entry += 1
             cursors[gene] = entry
 

@@ -13,12 +13,13 @@ from cobra_gpu.backend.blocks import concatenate, map_arrays, take_cells
 from cobra_gpu.matrices import room
 from cobra_gpu.matrices.matrix import Matrix
 from cobra_gpu.matrices.overlap import ahead, behind
-from cobra_gpu.matrices.sources import Source, block_source
+from cobra_gpu.matrices.sources import Source, SparseColumns, block_source
 from cobra_gpu.matrices.step import Step
 
 Progress = Callable[[str, int, int], None]
 """Told the primitive of the current pass, the rows done, and the rows in all."""
 
+FULL = 0.15  # from this share of stored values, CSC is quicker made dense once than turned into rows in each pass
 CACHE_BYTES = 1 << 29
 """The most that `cached` keeps on the host. On a GPU it takes up to a quarter of the free memory."""
 
@@ -78,9 +79,18 @@ class LocalMatrix(Matrix):
 
     def into_result(self) -> Matrix:
         source = self.source
-        if source.home is not self.backend or not source.is_dense or not (self.steps or source.copies):
+        if source.home is not self.backend:
             return self
-        result = self.collect()
+        if (
+            isinstance(source, SparseColumns)
+            and not self.steps
+            and source.n_values > FULL * np.prod(self.shape)
+        ):
+            result = source.to_dense()
+        elif source.is_dense and (self.steps or source.copies):
+            result = self.collect()
+        else:
+            return self
         return replace(self, source=block_source(result, self.backend, self.dtype), steps=(), result=result)
 
     def require_room(self) -> None:

@@ -1,7 +1,7 @@
 """Where row blocks come from: arrays that can be sliced, in memory, on a GPU or on disk."""
 
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -84,9 +84,7 @@ class SparseRows:
         )
         if self.trusted or (start, stop) in self._tidy:
             return block
-        from cobra_gpu.backend.host_layouts import tidy
-
-        merged = tidy(block)
+        merged = _host_layouts().tidy(block)
         if merged is block:
             self._tidy.add((start, stop))
         return merged
@@ -98,23 +96,30 @@ class SparseColumns:
     is_dense, on_disk, copies = False, False, True
 
     def __init__(self, X: Any, dtype: np.dtype[Any]) -> None:
-        from cobra_gpu.backend import host_layouts
-
         _require_offsets(X.indptr, X.shape[1], X.data, X.indices)
-        if not host_layouts.inspect(X.indices, X.indptr, X.shape[0])[0]:
+        if not _host_layouts().inspect(X.indices, X.indptr, X.shape[0])[0]:
             X = type(X)((X.data.astype(dtype), X.indices.copy(), X.indptr.copy()), X.shape)
             X.sum_duplicates()
         self.home: Backend = cpu()
         self.shape: tuple[int, int] = X.shape
         self.dtype, self.n_values = dtype, int(X.indptr[-1])
-        self.indptr = host_layouts.row_offsets(X.indices[: self.n_values], X.shape[0])
-        self._rows = partial(host_layouts.rows_of_columns, X.data, X.indices, X.indptr)
+        self._columns = X.data, X.indices[: self.n_values], X.indptr
+
+    @cached_property
+    def indptr(self) -> NDArray[np.int64]:
+        return _host_layouts().row_offsets(self._columns[1], self.shape[0])
+
+    def to_dense(self) -> NDArray[Any]:
+        out = np.zeros(self.shape, self.dtype)
+        _host_layouts().dense_of_columns(*self._columns, out)
+        return out
 
     def bounds(self, values: int, *, dense: bool) -> list[int]:
         return _sparse_bounds(self.indptr, self.shape[1], values, dense)
 
     def read(self, start: int, stop: int) -> Block:
-        return self._rows(start, self.indptr[start : stop + 1] - self.indptr[start], self.dtype)
+        indptr = self.indptr[start : stop + 1] - self.indptr[start]
+        return _host_layouts().rows_of_columns(*self._columns, start, indptr, self.dtype)
 
 
 def block_source(block: Block, home: Backend, dtype: np.dtype[Any]) -> Source:
@@ -123,6 +128,12 @@ def block_source(block: Block, home: Backend, dtype: np.dtype[Any]) -> Source:
         return DenseRows(block, home, dtype)
     indptr = home.to_host(block.indptr)
     return SparseRows(block.data, block.indices, indptr, block.shape, home, dtype, trusted=True)
+
+
+def _host_layouts() -> Any:
+    from cobra_gpu.backend import host_layouts  # it loads numba, which importing the package must not
+
+    return host_layouts
 
 
 def _sparse_bounds(indptr: NDArray[np.int64], n_genes: int, values: int, dense: bool) -> list[int]:

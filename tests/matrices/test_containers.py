@@ -188,7 +188,7 @@ cobra_gpu.correct(scipy.sparse.csr_array((50_000, 10_000), dtype="float32"), cel
         assert part in message
 
 
-@pytest.mark.parametrize("container", [np.array, np.asfortranarray, sp.csr_array])
+@pytest.mark.parametrize("container", [np.array, np.asfortranarray, sp.csr_array, sp.csc_array])
 def test_work_that_is_done_in_the_result_leaves_the_input_alone(backend, container):
     X = container(COUNTS)
     X = backend.asarray(X) if container is np.array else X
