@@ -10,7 +10,19 @@ import pytest
 import cobra_gpu as cg
 
 PACKAGE = Path(cg.__file__).parent
-LAYERS = ["backend", "matrices", "methods", "datasets", "pp", "metrics", "pl", "report", "files", "cli"]
+LAYERS = [
+    "backend",
+    "matrices",
+    "methods",
+    "slots",
+    "datasets",
+    "pp",
+    "metrics",
+    "pl",
+    "report",
+    "files",
+    "cli",
+]
 ONLY_UP_TO = {
     "numba": "backend",
     "cupy": "backend",
@@ -18,7 +30,7 @@ ONLY_UP_TO = {
     "cuml": "backend",
     "dask": "matrices",
 }
-ONLY_FROM = {"anndata": "datasets", "matplotlib": "pl"}
+ONLY_FROM = {"anndata": "slots", "matplotlib": "pl"}
 MODULES = sorted(
     str(path.relative_to(PACKAGE)) for layer in LAYERS for path in (PACKAGE / layer).rglob("*.py")
 )

@@ -12,8 +12,8 @@ from cobra_gpu.cli import design, options
 if TYPE_CHECKING:
     from cobra_gpu.cli.job import Job
     from cobra_gpu.files import Destination
-    from cobra_gpu.pp._cobra import Fit
-    from cobra_gpu.pp._outcome import Outcome
+    from cobra_gpu.pp._cobra_request import Fit
+    from cobra_gpu.slots import Outcome
 
 
 def add_arguments(parser: ArgumentParser) -> None:

@@ -8,7 +8,7 @@ from cobra_gpu.cli.messages import logger
 
 if TYPE_CHECKING:
     from cobra_gpu.cli.job import Job
-    from cobra_gpu.pp._cobra import Fit, Request
+    from cobra_gpu.pp._cobra_request import Fit, Request
 
 
 def add_design(parser: ArgumentParser) -> None:
@@ -75,9 +75,9 @@ def _pcs(text: str) -> int | str:
 def request(arguments: Namespace) -> "Request":
     from cobra_gpu.files import FILE_COLUMN
     from cobra_gpu.methods.pseudo.options import Options
-    from cobra_gpu.pp._cobra import Request
+    from cobra_gpu.pp._cobra_request import Request
     from cobra_gpu.pp._pseudo import Clustering
-    from cobra_gpu.pp._slots import keys
+    from cobra_gpu.slots import keys
 
     if arguments.batch is None and len(arguments.inputs) == 1:
         raise ValueError("Name the column with the batches with --batch, or give one input file per batch.")
@@ -98,7 +98,7 @@ def request(arguments: Namespace) -> "Request":
 
 def fit(request: "Request", job: "Job") -> "Fit":
     """Fit, and say what is left uncorrected."""
-    from cobra_gpu.methods.cobra.estimator import report
+    from cobra_gpu.methods.messages import report
 
     if request.label_key is None and request.clustering.use_rep is not None:
         job.contents.load(request.clustering.use_rep)

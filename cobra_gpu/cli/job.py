@@ -15,8 +15,7 @@ from cobra_gpu.cli.progress import Progress, progress_bar
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.matrices.local import LocalMatrix
 from cobra_gpu.matrices.stacked import Stacked
-from cobra_gpu.pp._outcome import Outcome
-from cobra_gpu.pp._slots import Slot
+from cobra_gpu.slots import Outcome, Slot
 
 
 @dataclass(frozen=True)

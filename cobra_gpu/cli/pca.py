@@ -33,7 +33,7 @@ def run(arguments: Namespace) -> None:
     from cobra_gpu.methods.cobra.components import ONE_PASS_GENES
     from cobra_gpu.methods.pseudo.space import VARIABLE_GENES
     from cobra_gpu.pp._corrected_pca import pca_fields
-    from cobra_gpu.pp._slots import masked_genes
+    from cobra_gpu.slots import masked_genes
 
     request, count = design.request(arguments), arguments.n_top_genes
     if count and request.mask_var is not None:

@@ -16,7 +16,7 @@ from cobra_gpu.backend import Device
 from cobra_gpu.files import legacy, nodes
 from cobra_gpu.files.pieces import Piece, Stack, require_one_scale
 from cobra_gpu.matrices import Matrix, open_matrix
-from cobra_gpu.pp._slots import Slot, lookup
+from cobra_gpu.slots import Slot, lookup
 
 MAPPINGS = ("layers", "obsm", "obsp", "varm", "varp", "raw", "raw/varm")
 """The groups whose members are elements of their own."""

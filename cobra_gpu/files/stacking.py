@@ -16,7 +16,7 @@ import pandas as pd
 from cobra_gpu.files import nodes
 from cobra_gpu.files.contents import Contents, open_file
 from cobra_gpu.files.pieces import Piece, Stack
-from cobra_gpu.methods.metadata import listing
+from cobra_gpu.methods.messages import listing
 
 FILE_COLUMN = "input_file"
 

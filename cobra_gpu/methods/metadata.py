@@ -131,12 +131,6 @@ def combinations(factors: Sequence[Factor]) -> tuple[NDArray[np.int64], NDArray[
     return combination, np.stack([factor.levels[factor.codes[member]] for factor in factors], axis=1)
 
 
-def listing(items: Any, most: int = 8) -> str:
-    """A few items for a message."""
-    texts = [str(item) for item in items]
-    return ", ".join(texts[:most]) + (f" and {len(texts) - most:,} more" if len(texts) > most else "")
-
-
 def _covariate_columns(covariates: Any) -> dict[str, Any]:
     if covariates is None:
         return {}

@@ -4,13 +4,13 @@
 gene then divided by its standard deviation within the batch.
 """
 
-import logging
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
 from cobra_gpu.backend import Array
 from cobra_gpu.matrices import Matrix, Survey
+from cobra_gpu.methods.messages import logger
 from cobra_gpu.methods.metadata import Factor
 
 Method: TypeAlias = Literal["log", "paper", "none"]
@@ -19,8 +19,6 @@ Request: TypeAlias = Literal["auto", "log", "paper", "none"]
 TARGET_SUM = 1e4
 LARGEST_LOG = 20.0
 CANCELLATION = 1e-10  # squared deviations below this share of the squared values are rounding error
-
-logger = logging.getLogger("cobra_gpu")
 
 
 def normalize(

@@ -10,9 +10,8 @@ from anndata import AnnData
 from natsort import natsorted
 
 from cobra_gpu.methods.metadata import Factor
-from cobra_gpu.pp._slots import keys, read_metadata
-
-PSEUDO = "pseudo_cell_type"
+from cobra_gpu.methods.pseudo.classifier import PSEUDO
+from cobra_gpu.slots import keys, read_metadata
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.metadata import Factor
 from cobra_gpu.methods.normalization import Request, normalize
-from cobra_gpu.pp._slots import Slot, lookup
+from cobra_gpu.slots import Slot, lookup
 
 COUNTS = Slot("layers", "counts")
 

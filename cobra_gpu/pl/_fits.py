@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from cobra_gpu.metrics._record import PSEUDO
+from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.pl._style import AFTER, ALERT, BEFORE, canvas, open_frame, percent
-from cobra_gpu.pp._slots import column, lookup
+from cobra_gpu.slots import column, lookup
 
 HISTORY = {"n_clusters": "Clusters", "silhouette": "Silhouette", "bic": "BIC"}
 SOURCES = {"confounders": ALERT, "biology": AFTER, "noise": "#d5d8dc"}

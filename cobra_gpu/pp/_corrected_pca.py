@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Device
 from cobra_gpu.methods import normalization
 from cobra_gpu.methods.cobra.components import corrected_components
-from cobra_gpu.methods.cobra.estimator import report
+from cobra_gpu.methods.messages import report
 from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
-from cobra_gpu.pp._cobra import Fit, Request
-from cobra_gpu.pp._outcome import annotate
+from cobra_gpu.pp._cobra_request import Fit, Request
 from cobra_gpu.pp._pseudo import Clustering
-from cobra_gpu.pp._slots import Slot, keys, masked_genes
+from cobra_gpu.slots import Slot, annotate, keys, masked_genes
 
 
 def corrected_pca(

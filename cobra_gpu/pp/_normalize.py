@@ -6,8 +6,7 @@ from anndata import AnnData
 
 from cobra_gpu.backend import Device
 from cobra_gpu.methods import normalization
-from cobra_gpu.pp._outcome import Outcome
-from cobra_gpu.pp._slots import Slot, read_metadata
+from cobra_gpu.slots import Outcome, Slot, read_metadata
 
 
 def normalize(

@@ -12,13 +12,12 @@ from anndata import AnnData
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods import normalization
-from cobra_gpu.methods.cobra.estimator import report
+from cobra_gpu.methods.messages import report
 from cobra_gpu.methods.metadata import Metadata
-from cobra_gpu.methods.pseudo.classifier import NAME
+from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.methods.pseudo.estimate import Estimate, estimate
 from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
-from cobra_gpu.pp._outcome import annotate
-from cobra_gpu.pp._slots import Slot, masked_genes, read_metadata
+from cobra_gpu.slots import Slot, annotate, masked_genes, read_metadata
 
 
 def pseudo_cell_types(
@@ -33,7 +32,7 @@ def pseudo_cell_types(
     normalize: normalization.Request = "auto",
     layer: str | None = None,
     mask_var: Any = None,
-    key_added: str = NAME,
+    key_added: str = PSEUDO,
     orthogonalize: bool = True,
     device: Device = "auto",
     rng: Any = 0,

@@ -9,7 +9,7 @@ from cobra_gpu.backend import Device
 from cobra_gpu.methods.scpls.logarithm import Normalize
 from cobra_gpu.methods.scpls.options import Method, Options
 from cobra_gpu.pp._scpls_request import Request
-from cobra_gpu.pp._slots import Slot
+from cobra_gpu.slots import Slot
 
 
 def scpls(

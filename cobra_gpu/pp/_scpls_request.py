@@ -10,15 +10,13 @@ from numpy.typing import NDArray
 
 from cobra_gpu import __version__
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import listing
+from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.normalization import look_like_counts
 from cobra_gpu.methods.scpls import fitting
 from cobra_gpu.methods.scpls.logarithm import Normalize, logarithm, wants_logarithm
 from cobra_gpu.methods.scpls.model import SOURCES, Model, spread, subtract
 from cobra_gpu.methods.scpls.options import Options
-from cobra_gpu.pp._gene_sets import GeneSet, named_as_spike_ins, select_genes
-from cobra_gpu.pp._outcome import Outcome
-from cobra_gpu.pp._slots import Slot, column
+from cobra_gpu.slots import GeneSet, Outcome, Slot, column, named_as_spike_ins, select_genes
 
 ROLES = ("control", "target", "constant", "unused")
 

@@ -12,11 +12,12 @@ from cobra_gpu import pl
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.metadata import Factor
+from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.metrics._comparison import Comparison, compare_matrices
-from cobra_gpu.metrics._record import PSEUDO, Labels, read_labels
+from cobra_gpu.metrics._record import Labels, read_labels
 from cobra_gpu.metrics._stages import open_stages
-from cobra_gpu.pp._slots import lookup
 from cobra_gpu.report._markup import alerts, document, element, picture, table
+from cobra_gpu.slots import lookup
 
 MOST_CONTRASTS = 30
 KEY = (

@@ -87,8 +87,9 @@ def test_on_worker_processes_when_one_is_killed_in_each_pass(tmp_path):
     X = da.from_array(COUNTS, chunks=(UNEVEN, 12)).map_blocks(
         partial(die_once, marker=marker), meta=COUNTS[:0, :0]
     )
+    settings = {"temporary-directory": str(tmp_path), "distributed.comm.timeouts.connect": "10s"}
     options = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
-    with dask.config.set(temporary_directory=tmp_path), LocalCluster(**options) as cluster, Client(cluster):
+    with dask.config.set(settings), LocalCluster(**options) as cluster, Client(cluster):
         lazy = cg.correct(X, BATCH, TYPE, COVARIATES)
         marker.unlink()
         result = lazy.compute()

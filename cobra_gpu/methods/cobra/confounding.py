@@ -19,7 +19,7 @@ from scipy.special import chdtrc
 from cobra_gpu.methods.cobra.gram_schmidt import COLLINEAR, divide
 from cobra_gpu.methods.cobra.projection import Term, constant_column, slope_columns
 from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, FIRST_COVARIATE, Strata
-from cobra_gpu.methods.metadata import listing
+from cobra_gpu.methods.messages import listing
 
 MOST_INFLATION = 100.0
 """A direction whose within-batch estimate would have more than this times the variance counts as nested."""

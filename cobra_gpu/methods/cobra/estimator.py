@@ -1,9 +1,6 @@
 """COBRA for arrays: `correct`, and `Cobra` for a fit that is kept."""
 
-import logging
 import os
-import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -18,12 +15,11 @@ from cobra_gpu.methods.cobra import model, storage
 from cobra_gpu.methods.cobra.genes import fitted_columns, gene_names
 from cobra_gpu.methods.cobra.planning import Plan, plan
 from cobra_gpu.methods.cobra.reference import Reference
+from cobra_gpu.methods.messages import report
 from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pseudo.classifier import Classifier
 from cobra_gpu.methods.pseudo.estimate import estimate
 from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
-
-logger = logging.getLogger("cobra_gpu")
 
 
 def correct(
@@ -259,13 +255,3 @@ class Cobra:
 
     def _columns(self, matrix: Matrix, genes: Any) -> NDArray[Any] | slice:
         return fitted_columns(matrix, genes, self._fitted.gene_names, self._fitted.reference.effects.shape[2])
-
-
-def report(notes: Iterable[str], n_singletons: int) -> None:
-    """Tell the caller of a public function what was left uncorrected."""
-    if n_singletons:
-        logger.info(
-            "%s cells have no other cell to be compared with, and keep their values.", f"{n_singletons:,}"
-        )
-    for note in notes:
-        warnings.warn(note, stacklevel=3)

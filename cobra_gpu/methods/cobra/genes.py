@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import listing
+from cobra_gpu.methods.messages import listing
 
 
 def gene_names(matrix: Matrix, genes: Any) -> NDArray[Any] | None:

@@ -11,7 +11,8 @@ from cobra_gpu.methods.cobra.design import Design, Singletons
 from cobra_gpu.methods.cobra.model import Correction, batch_effects, fitted, stratum_means
 from cobra_gpu.methods.cobra.projection import projection
 from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, Cells, Strata
-from cobra_gpu.methods.metadata import Metadata, listing
+from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.metadata import Metadata
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,13 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.backend.kmeans import nearest_centre
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import Factor, Metadata, combinations, listing
+from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.metadata import Factor, Metadata, combinations
 from cobra_gpu.methods.pseudo.offsets import first_offsets
 from cobra_gpu.methods.pseudo.space import Space
 from cobra_gpu.methods.pseudo.tables import cross_counts, means_by, minus, scatters_by
 
-NAME = "pseudo_cell_type"
+PSEUDO = "pseudo_cell_type"
 TILE_CELLS = 1 << 15
 PLACING_ROUNDS = 10
 
@@ -112,4 +113,4 @@ def grouping(metadata: Metadata) -> tuple[NDArray[np.int64], NDArray[Any]]:
 
 
 def as_factor(types: NDArray[np.int64]) -> Factor:
-    return Factor.of(NAME, types)
+    return Factor.of(PSEUDO, types)

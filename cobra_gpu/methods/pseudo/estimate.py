@@ -8,7 +8,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import Factor, Metadata, listing
+from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.metadata import Factor, Metadata
 from cobra_gpu.methods.pseudo import space
 from cobra_gpu.methods.pseudo.classifier import Classifier, as_factor, grouping
 from cobra_gpu.methods.pseudo.default import Default

@@ -10,8 +10,9 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import NDArray
 
-from cobra_gpu.methods.metadata import Factor, listing
-from cobra_gpu.pp._slots import column
+from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.metadata import Factor
+from cobra_gpu.slots.columns import column
 
 SPIKE_IN = r"g?ERCC([-_.]\d|\d{5})|SIRV\d"  # but not the repair genes ERCC1 to ERCC8
 TRUTH = {"true": True, "false": False, "1": True, "0": False}
@@ -37,6 +38,19 @@ def select_genes(adata: AnnData, wanted: Any, what: str) -> GeneSet:
     if not found.mask.any():
         raise ValueError(f"No {what} were found: {_why_none(adata, names, wanted, found.missing)}")
     return found
+
+
+def masked_genes(adata: AnnData, mask_var: Any) -> NDArray[np.int64] | None:
+    """The positions that a mask or a column of var selects. The default is "highly_variable", or else None."""
+    if mask_var is None and "highly_variable" not in list(adata.var.keys()):
+        return None
+    key = "highly_variable" if mask_var is None else mask_var
+    name, values = (key, column(adata.var, key, "var")) if isinstance(key, str) else ("mask_var", key)
+    if len(mask := _as_mask(name, values)) != adata.n_vars:
+        raise ValueError(f"{name} has {len(mask):,} values, but there are {adata.n_vars:,} genes.")
+    if not mask.any():
+        raise ValueError(f"{name} selects no gene.")
+    return np.flatnonzero(mask)
 
 
 def named_as_spike_ins(adata: AnnData) -> NDArray[np.bool_]:

@@ -6,7 +6,7 @@ from typing import Any
 from anndata import AnnData
 
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.pp._slots import Slot, make_real
+from cobra_gpu.slots.slot import Slot, make_real
 
 
 @dataclass(frozen=True)
