@@ -40,10 +40,9 @@ def features(n_cells: int, folder: Path) -> dict[str, tuple[Call, str, Call | No
 
     def command(*words: str) -> Call:
         def run() -> None:
+            (folder / "out.h5ad").unlink(missing_ok=True)  # replacing a file would wait for the disk
             with redirect_stdout(io.StringIO()):
-                assert (
-                    main([words[0], str(source), str(folder / "out.h5ad"), *words[1:], "--force", "-q"]) == 0
-                )
+                assert main([words[0], str(source), str(folder / "out.h5ad"), *words[1:], "-q"]) == 0
 
         return run
 

@@ -63,7 +63,8 @@ def test_counts_go_to_a_layer_only_if_they_leave_x_and_none_is_there(correct):
     assert_corrected(added.layers["cobra"], adata)
     assert_same(added.X, adata.X)
     assert "counts" not in added.layers
-    assert "counts" not in correct(adata, "--normalize", "none").layers
+    assert_same(correct(adata, "--normalize", "none").layers["counts"], adata.X)
+    assert "counts" not in correct(ad.AnnData(adata.X.log1p(), adata.obs)).layers
     adata.layers["counts"] = adata.X * 2
     assert_same(correct(adata).layers["counts"], adata.X * 2)
 

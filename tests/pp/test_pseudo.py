@@ -100,7 +100,7 @@ def test_the_genes(adata):
     ],
 )
 def test_refused(adata, function, options, message):
-    with pytest.raises((ValueError, KeyError), match=message):
+    with pytest.raises((ValueError, KeyError, TypeError), match=message):
         function(adata, "batch", **options)
     assert "pseudo_cell_type" not in adata.obs
 

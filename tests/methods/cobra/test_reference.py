@@ -160,9 +160,8 @@ def test_integer_gene_names_are_names(tmp_path):
     oracles.assert_parity(result, EXPECTED[:, :2], X)
 
 
-@pytest.mark.filterwarnings("ignore:The pseudo-cell types coincide")
 def test_a_loaded_model_has_the_fits_results(tmp_path):
-    adata = cg.datasets.cell_types(300, 100)
+    adata = cg.datasets.atlas(300, 100, n_batches=2, n_types=3, density=0.5)
     values, batch, covariates = np.log1p(adata.X.toarray()), adata.obs["batch"], {"age": OBS["age"]}
     model = cg.Cobra().fit(values, batch, None, covariates)
     model.save(tmp_path / "model")
