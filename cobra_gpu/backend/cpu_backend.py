@@ -15,6 +15,7 @@ from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import Backend
 from cobra_gpu.backend.threads import in_pieces
 
+CACHED_ENTRIES = 1 << 18  # of a sparse block: 2 MB
 DENSE_ENOUGH = 0.25  # above this share of stored values, BLAS on dense tiles beats the sparse products
 
 
@@ -143,9 +144,12 @@ class Cpu(Backend):
             np.arange(n_genes) % 61, kind="stable"
         )  # late genes have more entries before them
 
+        height = max(1, CACHED_ENTRIES * n_cells // max(block.data.size, 1))
+
         def piece(start: int, stop: int) -> None:
             columns = by_gene.data, by_gene.indices, by_gene.indptr
-            kernels.add_sparse_half_gram(*self.stored(block), *columns, scrambled[start:stop], out)
+            own = scrambled[start:stop], height, by_gene.indptr.copy()
+            kernels.add_sparse_half_gram(*self.stored(block), *columns, *own, out)
 
         in_pieces(piece, n_genes, block.data.size**2 // n_cells)
         return None

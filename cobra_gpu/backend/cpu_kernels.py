@@ -234,14 +234,22 @@ def add_sparse_half_gram(
     cells: Array,
     columns: Array,
     own_genes: Array,
+    height: int,
+    cursors: Array,
     out: Array,
 ) -> None:
-    """Each entry times those before it in its row. Going gene by gene keeps one row of `out` in the cache."""
-    for gene in own_genes:
-        total = out[gene]
-        for k in range(columns[gene], columns[gene + 1]):
-            entry, first = entries[k], offsets[cells[k]]
-            value, row, where = np.float64(values[entry]), values[first:entry], genes[first:entry]
-            for j in range(row.size):
-                total[np.uint32(where[j])] += value * row[j]
-            total[gene] += 0.5 * value * value
+    """Each entry times those before it in its row.
+
+    Going gene by gene keeps one row of `out` in the cache, and taking `height` cells at a time keeps theirs.
+    """
+    for bottom in range(height, offsets.size - 1 + height, height):
+        for gene in own_genes:
+            total, k = out[gene], cursors[gene]
+            while k < columns[gene + 1] and cells[k] < bottom:
+                entry = np.uint64(entries[k])
+                value = np.float64(values[entry])
+                for j in range(np.uint64(offsets[cells[k]]), entry):
+                    total[np.uint32(genes[j])] += value * values[j]
+                total[gene] += 0.5 * value * value
+                k += 1
+            cursors[gene] = k

@@ -34,9 +34,7 @@ def leading_eigenpairs(
             residuals = xp.linalg.vector_norm(remainder @ vectors[old:, :], axis=0)
             if width == size or xp.max(residuals) <= TOLERANCE * xp.abs(values[-1]) + ROUNDING * values[0]:
                 return values, basis @ vectors
-        block = remainder[:, : min(BLOCK, size - width)]
-        for _ in range(2):  # normalising a small remainder magnifies what is left in it of the basis
-            block = xp.linalg.qr(block)[0]
-            block = block - basis @ (basis.T @ block)
-        block = xp.linalg.qr(block)[0]
+        block = xp.linalg.qr(remainder[:, : min(BLOCK, size - width)])[0]
+        # Normalising a small remainder magnifies what is left in it of the basis.
+        block = xp.linalg.qr(block - basis @ (basis.T @ block))[0]
         basis = xp.concat([basis, block], axis=1)

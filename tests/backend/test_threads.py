@@ -17,6 +17,7 @@ from tests.backend import test_primitives as primitives
 def split(monkeypatch):
     """Make the kernels use a number of threads, however small the input and the machine."""
     monkeypatch.setattr(threads, "VALUES_PER_THREAD", 1)
+    monkeypatch.setattr("cobra_gpu.backend.cpu_backend.CACHED_ENTRIES", 200)
     return lambda count: monkeypatch.setattr(threads, "thread_count", lambda: count)
 
 
