@@ -67,6 +67,8 @@ CONTAINERS = {
     "int64 indices, CSC": lambda X: wide_indices(sp.csc_array(X)),
     "untidy CSR": lambda X: untidy(sp.csr_array, X),
     "untidy CSC": lambda X: untidy(sp.csc_array, X),
+    "repeated but sorted CSR": lambda X: untidy(sp.csr_array, X).sorted_indices(),
+    "repeated but sorted CSC": lambda X: untidy(sp.csc_array, X).sorted_indices(),
     "nullable DataFrame": lambda X: pd.DataFrame(X).astype("Int32"),
 }
 
@@ -105,6 +107,11 @@ def test_on_disk(backend, tmp_path, store, sparse):
     ad.io.write_elem(group, "X", sp.csr_array(COUNTS) if sparse else COUNTS)
     X = ad.io.sparse_dataset(group["X"]) if sparse else group["X"]
     oracles.assert_parity(cg.correct(X, BATCH, TYPE, device=backend), EXPECTED, COUNTS)
+
+
+def test_a_fortran_array_wider_than_one_tile():
+    X = rng.normal(size=(60, 300))
+    oracles.assert_parity(cg.correct(np.asfortranarray(X), BATCH, TYPE), oracles.cobra(X, BATCH, TYPE), X)
 
 
 def test_the_result_stays_on_the_device(backend):

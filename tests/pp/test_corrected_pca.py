@@ -5,6 +5,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 import cobra_gpu as cg
+from cobra_gpu.backend import cpu
 from cobra_gpu.methods.cobra import components
 from cobra_gpu.methods.lanczos import leading_eigenpairs
 from tests import oracles
@@ -99,3 +100,10 @@ def test_lanczos_stops_early_and_is_exact_at_any_rank(tier, rank):
     close(values, np.linalg.eigvalsh(covariance)[:-11:-1], 1e-12)
     close(vectors.T @ vectors, np.eye(10), 1e-12)
     np.testing.assert_allclose(covariance @ vectors, vectors * values, atol=1e-10 * values[0])
+
+
+def test_lanczos_goes_on_until_close_eigenvalues_are_resolved():
+    spectrum = 1 + np.linspace(1, 0, 1500) ** 2
+    values, vectors = leading_eigenpairs(lambda V: spectrum[:, None] * V, 1500, 10, cpu())
+    close(values, spectrum[:10], 1e-12)
+    close(np.abs(vectors), np.eye(1500, 10))

@@ -56,6 +56,7 @@ def test_log_is_scanpys():
         (lambda X: X, {"log1p": {"base": None}}, "log"),
         (lambda X: X - 1, {}, "none"),
         (np.log1p, {}, "none"),
+        (lambda X: np.minimum(X * 1.37, 20), {}, "none"),
         (lambda X: X * 1.37, {"log1p": {"base": None}}, "none"),
     ],
 )
@@ -65,6 +66,11 @@ def test_auto_decides_once_for_the_whole_matrix(change, uns, expected):
     cg.pp.cobra(adata, "batch", label_key="type")
     assert adata.uns["cobra"]["normalize"] == expected
     assert ("counts" in adata.layers) == (expected == "log")
+
+
+def test_auto_refuses_fractions_just_above_twenty():
+    with pytest.raises(ValueError, match="reach 20.5"):
+        cg.pp.cobra(awkward_counts(lambda X: np.minimum(X, 20.5)), "batch", label_key="type")
 
 
 def test_auto_knows_which_slots_we_have_normalised():

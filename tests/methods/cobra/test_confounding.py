@@ -42,6 +42,11 @@ def test_in_a_balanced_design_the_estimators_agree_silently():
     oracles.assert_parity(cg.correct(*data, orthogonalize=False), cg.correct(*data), data[0])
 
 
+def test_a_slight_imbalance_of_many_cells_is_reported():
+    with pytest.warns(UserWarning, match="up to 0.64%"):
+        cg.correct(*experiment([1150, 1350], size=2500))
+
+
 def test_chance_imbalance_in_a_small_type_is_not_reported():
     assert cg.Cobra().fit(*experiment([2, 4], size=6)).contrasts_["batch_share"].item() > 0.1
 

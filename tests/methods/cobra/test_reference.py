@@ -1,5 +1,7 @@
 """A fit that is kept: subsets, new batches, and the file."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -176,3 +178,14 @@ def test_a_slope_is_not_extrapolated_beyond_what_it_can_bear():
     ages = {"age": [40.0, 50.0, 60.0, 50.0, 50.01, 50.02]}
     model = cg.Cobra().fit(X[:6], list("aaabbb"), list("TTTTTT"), ages)
     np.testing.assert_array_equal(model.transform(X[:1], ["b"], ["T"], {"age": [60.0]}), X[:1])
+
+
+def test_a_model_in_format_1_still_opens():
+    """The file is never rewritten: it is ``Cobra(n_clusters=3).fit`` of these arguments, saved by release 0.1.0."""
+    folder = Path(__file__).parents[2] / "reference"
+    cells, model = pd.read_csv(folder / "cobra_input.csv"), cg.Cobra.load(folder / "model_format_1.npz")
+    values, covariates = cells.filter(regex=r"^g\d"), cells[["disease", "age"]]
+    expected = oracles.cobra(values, cells["batch"], model.labels_, covariates)
+    oracles.assert_parity(model.transform(values, cells["batch"], None, covariates), expected, values)
+    assert len(model.contrasts_)
+    assert model.history_["n_clusters"].iloc[-1] == 3
