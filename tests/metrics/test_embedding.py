@@ -70,7 +70,7 @@ def test_silhouettes_equal_scikit_learn(seed, n_cells, n_levels):
 
 def test_pcr_is_the_variance_weighted_r2_of_the_components():
     points, batch, _ = cloud()
-    pca, design = PCA(4).fit(points), np.eye(3)[batch]
+    pca, design = PCA(4).fit(points), np.eye(3)[batch, 1:]
     scores = pca.transform(points)
     r2 = [LinearRegression().fit(design, column).score(design, column) for column in scores.T]
     assert metrics.pcr(scores, batch) == pytest.approx(np.average(r2, weights=pca.explained_variance_))

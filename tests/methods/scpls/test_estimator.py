@@ -91,7 +91,10 @@ def test_dask_stays_lazy():
 
 
 def test_the_fit_makes_no_dense_or_square_matrix():
-    values = sp.random_array((6000, 6010), density=0.005, format="csr", rng=np.random.default_rng(0))
+    rng, stored = np.random.default_rng(0), 180_000
+    values = sp.csr_array(
+        (rng.random(stored), (rng.integers(6000, size=stored), rng.integers(6010, size=stored)))
+    )
     targets, controls, model = values[:, 10:], values[:, :10], cg.ScPLS(1, 1, tol=10)
     model.fit(targets, controls)  # the kernels are compiled here
     tracemalloc.start()
