@@ -1,9 +1,12 @@
 """The CPU backend: NumPy arrays, and numba kernels over one run of rows per thread."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import array_api_compat.numpy
 import numpy as np
+import scipy.linalg
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
@@ -13,9 +16,12 @@ from cobra_gpu.backend.choice import cpu
 from cobra_gpu.backend.host_layouts import as_c_array
 from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import Backend
+from cobra_gpu.backend.quiet_blas import quiet_blas
 from cobra_gpu.backend.threads import in_pieces
 
 CACHED_ENTRIES = 1 << 18  # of a sparse block: 2 MB
+FEW_VECTORS = 8  # for one in so many of the eigenvectors, LAPACK's partial solver is the quicker
+PRODUCTS_PER_VALUE = 8  # so many multiplications take about as long as other kernels spend on a value
 DENSE_ENOUGH = 0.25  # above this share of stored values, BLAS on dense tiles beats the sparse products
 
 
@@ -23,7 +29,7 @@ class Cpu(Backend):
     name = "cpu"
     xp = array_api_compat.numpy
     device = "cpu"
-    tile_values = 1 << 21
+    tile_values = 1 << 17  # each thread's tile stays in its cache
     view_blocks = 16  # waking the threads takes a good part of the time of one block
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -33,6 +39,9 @@ class Cpu(Backend):
         if isinstance(array, np.ndarray) and array.ndim in (1, 2) and array.size and dtype is not None:
             return as_c_array(array, np.dtype(dtype))
         return super().asarray(array, dtype)
+
+    def iterating(self) -> AbstractContextManager[Any]:
+        return quiet_blas()
 
     def owns(self, array: Any) -> bool:
         return isinstance(array, np.ndarray)
@@ -108,31 +117,35 @@ class Cpu(Backend):
         in_pieces(lambda *rows: kernels.widen(values, genes, offsets[start:], *rows, out), len(out), out.size)
 
     def matmul(self, block: Block, right: Array, out: Array) -> None:
-        if not _is_thin(block):
-            return super().matmul(block, right, out)
-        stored, work = self.stored(block), block.data.size * right.shape[1]
-        in_pieces(lambda *rows: kernels.sparse_matmul(*stored, *rows, right, out), len(out), work)
-        return None
+        _by_thread(block, right, lambda part, rows: self._matmul(part, right, out[rows]))
 
     def add_rmatmul(self, block: Block, right: Array, out: Array) -> None:
-        if not _is_thin(block):
-            return super().add_rmatmul(block, right, out)
-
-        def piece(start: int, stop: int) -> Array:
-            total = np.zeros_like(out) if start else out
-            kernels.add_sparse_rmatmul(*self.stored(block), start, stop, right, total)
-            return total
-
-        for total in in_pieces(piece, len(right), block.data.size * right.shape[1])[1:]:
-            out += total
-        return None
+        _add_by_thread(
+            block, right, out, lambda part, rows, total: self._add_rmatmul(part, right[rows], total)
+        )
 
     def add_gram(self, block: Block, right: Array, out: Array) -> None:
-        if not _is_thin(block):
-            return super().add_gram(block, right, out)
-        product = np.empty((block.shape[0], right.shape[1]))
-        self.matmul(block, right, product)
-        return self.add_rmatmul(block, product, out)
+        _add_by_thread(block, right, out, lambda part, _, total: self._add_gram(part, right, total))
+
+    def _matmul(self, part: Block, right: Array, out: Array) -> None:
+        if _is_thin(part):
+            kernels.sparse_matmul(*self.stored(part), right, out)
+        else:
+            super().matmul(part, right, out)
+
+    def _add_rmatmul(self, part: Block, right: Array, out: Array) -> None:
+        if _is_thin(part):
+            kernels.add_sparse_rmatmul(*self.stored(part), right, out)
+        else:
+            super().add_rmatmul(part, right, out)
+
+    def _add_gram(self, part: Block, right: Array, out: Array) -> None:
+        if _is_thin(part):
+            product = np.empty((part.shape[0], right.shape[1]))
+            self._matmul(part, right, product)
+            self._add_rmatmul(part, product, out)
+        else:
+            super().add_gram(part, right, out)
 
     def add_half_gram(self, block: Block, out: Array) -> None:
         if not _is_thin(block):
@@ -140,10 +153,8 @@ class Cpu(Backend):
         n_cells, n_genes = block.shape
         entries = np.arange(block.data.size, dtype=np.int32), block.indices, block.indptr.astype(np.int32)
         by_gene = scipy.sparse.csr_array(entries, block.shape).tocsc()
-        scrambled = np.argsort(
-            np.arange(n_genes) % 61, kind="stable"
-        )  # late genes have more entries before them
-
+        # Late genes have more entries before them, so each thread gets early and late ones.
+        scrambled = np.argsort(np.arange(n_genes) % 61, kind="stable")
         height = max(1, CACHED_ENTRIES * n_cells // max(block.data.size, 1))
 
         def piece(start: int, stop: int) -> None:
@@ -153,6 +164,45 @@ class Cpu(Backend):
 
         in_pieces(piece, n_genes, block.data.size**2 // n_cells)
         return None
+
+    def leading_eigh(self, symmetric: Array, count: int) -> tuple[Array, Array]:
+        size = len(symmetric)
+        if count * FEW_VECTORS > size:
+            return super().leading_eigh(symmetric, count)
+        values, vectors = scipy.linalg.eigh(
+            symmetric.T, subset_by_index=(size - count, size - 1), driver="evx"
+        )
+        if len(values) < count:  # bisection loses eigenvalues where the cut falls among equal ones
+            return super().leading_eigh(symmetric, count)
+        return values[::-1], np.ascontiguousarray(vectors[:, ::-1])
+
+
+def _by_thread(block: Block, right: Array, product: Callable[[Block, slice], Any]) -> list[Any]:
+    """Give each thread a run of the block's rows, and their positions, for a product with `right`."""
+
+    def piece(start: int, stop: int) -> Any:
+        if not isinstance(block, Csr):
+            return product(block[start:stop], slice(start, stop))
+        offsets = block.indptr[start : stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        part = Csr(block.data[entries], block.indices[entries], offsets - offsets[0], block.n_genes)
+        return product(part, slice(start, stop))
+
+    n_values = block.data.size if isinstance(block, Csr) else block.size
+    with quiet_blas():
+        return in_pieces(piece, block.shape[0], n_values * right.shape[1] // PRODUCTS_PER_VALUE)
+
+
+def _add_by_thread(
+    block: Block, right: Array, out: Array, add: Callable[[Block, slice, Array], None]
+) -> None:
+    def total_of(part: Block, rows: slice) -> Array:
+        total = np.zeros_like(out) if rows.start else out
+        add(part, rows, total)
+        return total
+
+    for total in _by_thread(block, right, total_of)[1:]:
+        out += total
 
 
 def _is_thin(block: Block) -> bool:

@@ -192,11 +192,9 @@ def take_genes(
 
 
 @kernel()
-def sparse_matmul(
-    values: Array, genes: Array, offsets: Array, start: int, stop: int, right: Array, out: Array
-) -> None:
+def sparse_matmul(values: Array, genes: Array, offsets: Array, right: Array, out: Array) -> None:
     """Four entries at a time, so that each load and store of the result serves four products."""
-    for cell in range(start, stop):
+    for cell in range(offsets.size - 1):
         row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
         result = out[cell]
         for k in range(result.size):
@@ -213,10 +211,8 @@ def sparse_matmul(
 
 
 @kernel()
-def add_sparse_rmatmul(
-    values: Array, genes: Array, offsets: Array, start: int, stop: int, right: Array, out: Array
-) -> None:
-    for cell in range(start, stop):
+def add_sparse_rmatmul(values: Array, genes: Array, offsets: Array, right: Array, out: Array) -> None:
+    for cell in range(offsets.size - 1):
         row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
         factors = right[cell]
         for j in range(row.size):

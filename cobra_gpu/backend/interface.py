@@ -14,6 +14,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from cobra_gpu.backend.blocks import Array, Block, Csr
 
+# A tile needs this many cells to pay for reading the other factor, or for adding to a genes x genes result.
+TILE_CELLS, SQUARE_TILE_CELLS = 64, 1024
+
 
 class Backend(ABC):
     """An array-API namespace, a device of it, and the primitives that the standard lacks or runs slowly."""
@@ -64,6 +67,10 @@ class Backend(ABC):
 
     def active(self) -> AbstractContextManager[Any]:
         """The context in which this backend's arrays may be used."""
+        return nullcontext()
+
+    def iterating(self) -> AbstractContextManager[Any]:
+        """The context for a loop that alternates passes over a matrix with small dense algebra."""
         return nullcontext()
 
     def upload(self, array: NDArray[Any]) -> Array:
@@ -145,18 +152,23 @@ class Backend(ABC):
 
     def add_half_gram(self, block: Block, out: Array) -> None:
         """Add to `out` a matrix that, plus its transpose, is ``block.T @ block``."""
-        for _, tile in self.tiles(block):
+        for _, tile in self.tiles(block, SQUARE_TILE_CELLS):
             product = tile.T @ tile
             product *= 0.5
             out += product
 
-    def tiles(self, block: Block) -> Iterator[tuple[slice, Array]]:
+    def leading_eigh(self, symmetric: Array, count: int) -> tuple[Array, Array]:
+        """The `count` largest eigenvalues, largest first, and their eigenvectors as columns."""
+        values, vectors = self.xp.linalg.eigh(symmetric)
+        return self.xp.flip(values[-count:]), self.xp.flip(vectors[:, -count:], axis=1)
+
+    def tiles(self, block: Block, least_cells: int = TILE_CELLS) -> Iterator[tuple[slice, Array]]:
         """The block as dense float64 runs of rows, each valid until the next is drawn."""
         n_cells, n_genes = block.shape
         if not isinstance(block, Csr) and block.dtype == self.xp.float64:
             yield slice(0, n_cells), block
             return
-        height = max(1, min(n_cells, self.tile_values // n_genes))
+        height = max(1, min(n_cells, max(self.tile_values // n_genes, least_cells)))
         buffer = self.empty((height, n_genes))
         for start in range(0, n_cells, height):
             stop = min(start + height, n_cells)

@@ -5,6 +5,7 @@ threads, Dask's included, and after a fork.
 """
 
 import os
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
@@ -15,6 +16,8 @@ T = TypeVar("T")
 
 LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
 VALUES_PER_THREAD = 1 << 18  # on less, waking a thread costs more than it saves
+
+_thread = threading.local()
 
 
 def thread_count() -> int:
@@ -31,12 +34,20 @@ def in_pieces(work: Callable[[int, int], T], n_rows: int, n_values: int) -> list
     n_pieces = min(n_rows, n_values // VALUES_PER_THREAD)
     if n_pieces > 1:
         n_pieces = min(n_pieces, thread_count())
-    if n_pieces <= 1:
+    if n_pieces <= 1 or getattr(_thread, "has_piece", False):  # pieces that waited for pieces could deadlock
         return [work(0, n_rows)]
+
+    def piece(start: int, stop: int) -> T:
+        _thread.has_piece = True
+        try:
+            return work(start, stop)
+        finally:
+            _thread.has_piece = False
+
     first, *rest = pairwise(n_rows * piece // n_pieces for piece in range(n_pieces + 1))
-    futures = [_pool(os.getpid()).submit(work, *rows) for rows in rest]
+    futures = [_pool(os.getpid()).submit(piece, *rows) for rows in rest]
     try:
-        return [work(*first), *(future.result() for future in futures)]
+        return [piece(*first), *(future.result() for future in futures)]
     finally:
         wait(futures)
 

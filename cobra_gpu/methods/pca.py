@@ -1,6 +1,5 @@
 """Principal components from products with the covariance, so that sparse data is never centred or made dense."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.eigen import subspace_iteration
 
 SPARE_VECTORS = 10
 PASSES = 5
@@ -59,33 +59,13 @@ def pca(
 
     mean_square = float(xp.sum(squares)) / freedom
     total = max(mean_square - float(xp.sum(between**2)) / freedom, 0.0)
-    values, vectors = subspace_iteration(times, n_genes, count, backend, rng, passes)
-    components = Components.of(values, vectors, total, backend)
+    probes = backend.asarray(rng.standard_normal((n_genes, min(count + SPARE_VECTORS, n_genes))))
+    components = Components.of(*subspace_iteration(times, probes, passes, backend), total, backend).first(
+        count
+    )
     if rank := int(np.sum(components.variances > CANCELLATION * mean_square)):
         return components.first(rank)
     return Components(backend.zeros((n_genes, 1)), np.zeros(1), 0.0)
-
-
-def subspace_iteration(
-    times: Callable[[Array], Array],
-    size: int,
-    count: int,
-    backend: Backend,
-    rng: np.random.Generator,
-    passes: int = PASSES,
-) -> tuple[Array, Array]:
-    """Approximate leading eigenpairs, as in a randomised SVD.
-
-    The number of passes is fixed: with no test of convergence, rounding cannot make two devices part ways.
-    """
-    xp = backend.xp
-    image = backend.asarray(rng.standard_normal((size, min(count + SPARE_VECTORS, size))))
-    for _ in range(passes):
-        basis = xp.linalg.qr(image)[0]
-        image = times(basis)
-    values, rotation = (xp.flip(part, axis=-1) for part in xp.linalg.eigh(basis.T @ image))
-    count = min(count, size)
-    return values[:count], basis @ rotation[:, :count]
 
 
 def elbow(variances: NDArray[Any], least: int = 5) -> int:

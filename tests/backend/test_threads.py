@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import cobra_gpu as cg
 from cobra_gpu.backend import cpu, threads
@@ -63,3 +64,20 @@ def test_environment_limits_the_threads(monkeypatch, limit):
     assert threads.thread_count() == 16
     monkeypatch.setenv(limit, "3")
     assert threads.thread_count() == 3
+
+
+def test_blas_gets_its_threads_back_after_overlapping_and_failed_calls(split, data):
+    def counts():
+        return {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"}
+
+    split(2)
+    cg.correct(*data[:2])  # every BLAS is loaded by now
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        with cpu().iterating():
+            assert counts() <= {1}
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda _: cg.correct(*data[:2]), range(8)))
+        with pytest.raises(ZeroDivisionError), cpu().iterating():
+            _ = 1 / 0
+        assert counts() == before

@@ -5,9 +5,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 import cobra_gpu as cg
-from cobra_gpu.backend import cpu
 from cobra_gpu.methods.cobra import components
-from cobra_gpu.methods.lanczos import leading_eigenpairs
 from tests import oracles
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,10 +32,9 @@ def corrected(adata):
     )
 
 
-@pytest.mark.parametrize("limits", [(1000, 1000), (0, 1000), (0, 0)], ids=["eigh", "one pass", "many passes"])
-def test_equals_the_pca_of_the_corrected_matrix(adata, tier, monkeypatch, limits):
-    monkeypatch.setattr(components, "FEW_GENES", limits[0])
-    monkeypatch.setattr(components, "ONE_PASS_GENES", limits[1])
+@pytest.mark.parametrize("limit", [1000, 0], ids=["one pass", "many passes"])
+def test_equals_the_pca_of_the_corrected_matrix(adata, tier, monkeypatch, limit):
+    monkeypatch.setattr(components, "ONE_PASS_GENES", limit)
     X, pca = adata.X, PCA(20, svd_solver="full")
     scores = pca.fit_transform(corrected(adata))
     cg.pp.corrected_pca(adata, "batch", n_comps=20, **OPTIONS, device=tier)
@@ -84,26 +81,3 @@ def test_small_data_gets_the_components_it_has(adata):
     assert cg.pp.corrected_pca(adata[:9], "batch", label_key="cell_type", inplace=False).shape == (9, 8)
     with pytest.raises(ValueError, match="n_comps"):
         cg.pp.corrected_pca(adata, "batch", n_comps=0)
-
-
-@pytest.mark.parametrize("rank", [0, 3, 40, 700])
-def test_lanczos_stops_early_and_is_exact_at_any_rank(tier, rank):
-    factors = np.random.default_rng(0).normal(size=(700, rank)) * 0.97 ** np.arange(rank)
-    covariance, products = factors @ factors.T, []
-
-    def times(vectors):
-        products.append(vectors.shape[1])
-        return tier.asarray(covariance) @ vectors
-
-    values, vectors = map(tier.to_host, leading_eigenpairs(times, 700, 10, tier))
-    assert sum(products) < 400
-    close(values, np.linalg.eigvalsh(covariance)[:-11:-1], 1e-12)
-    close(vectors.T @ vectors, np.eye(10), 1e-12)
-    np.testing.assert_allclose(covariance @ vectors, vectors * values, atol=1e-10 * values[0])
-
-
-def test_lanczos_goes_on_until_close_eigenvalues_are_resolved():
-    spectrum = 1 + np.linspace(1, 0, 1500) ** 2
-    values, vectors = leading_eigenpairs(lambda V: spectrum[:, None] * V, 1500, 10, cpu())
-    close(values, spectrum[:10], 1e-12)
-    close(np.abs(vectors), np.eye(1500, 10))

@@ -13,10 +13,9 @@ import numpy as np
 from cobra_gpu.backend import Array
 from cobra_gpu.matrices import Matrix, in_memory
 from cobra_gpu.methods.cobra.model import Correction
-from cobra_gpu.methods.lanczos import leading_eigenpairs
+from cobra_gpu.methods.eigen import lanczos
 from cobra_gpu.methods.pca import Components
 
-FEW_GENES = 2_500  # up to here, a full eigendecomposition is as quick as iterating
 ONE_PASS_GENES = 6_000  # up to here, the covariance is worth its memory: it takes one pass instead of tens
 
 
@@ -43,15 +42,13 @@ def corrected_components(matrix: Matrix, correction: Correction, n_comps: int) -
         scatter -= overlap
         scatter -= overlap.T
         total = xp.linalg.trace(scatter)
-        if n_genes <= FEW_GENES:
-            values, loadings = (xp.flip(part[..., -n_comps:], axis=-1) for part in xp.linalg.eigh(scatter))
-        else:
-            values, loadings = leading_eigenpairs(lambda V: scatter @ V, n_genes, n_comps, backend)
+        values, loadings = backend.leading_eigh(scatter, n_comps)
     else:
         total = xp.sum(matrix.group_sums(squared=True)) - 2 * xp.sum(A * E)
-        values, loadings = leading_eigenpairs(
-            lambda V: matrix.gram(V) - A.T @ (E @ V) - E.T @ (A @ V), n_genes, n_comps, backend
-        )
+        with backend.iterating():
+            values, loadings = lanczos(
+                lambda V: matrix.gram(V) - A.T @ (E @ V) - E.T @ (A @ V), n_genes, n_comps, backend
+            )
 
     components = Components.of(values / (n_cells - 1), loadings, float(total) / (n_cells - 1), backend)
     scores = matrix.matmul(components.loadings)

@@ -55,21 +55,22 @@ def estimate(
     sample = matrix if genes is None else matrix.genes(genes)
     sample = sample.cells(cells) if kind.samples else sample.cached()
     matrix.require_finite(sample.group_sums())
-    if genes is None:
-        genes = space.variable_genes(sample, within, rng)
-        sample = sample.genes(genes).cached()
-    components, n_pcs = space.components(sample, options.n_pcs or kind.n_pcs, within, rng)
-    basis = space.Space.of(sample, genes, components.first(n_pcs))
-    scores = basis.scores(sample)
+    with backend.iterating():
+        if genes is None:
+            genes = space.variable_genes(sample, within, rng)
+            sample = sample.genes(genes).cached()
+        components, n_pcs = space.components(sample, options.n_pcs or kind.n_pcs, within, rng)
+        basis = space.Space.of(sample, genes, components.first(n_pcs))
+        scores = basis.scores(sample)
 
-    flavor = kind(scores, metadata.take(cells), groups[cells], options, orthogonalize, backend, rng)
-    rounds = flavor.run()
-    kept = flavor.best(rounds)
-    classifier = _classifier(flavor, rounds[kept], basis, group_labels)
+        flavor = kind(scores, metadata.take(cells), groups[cells], options, orthogonalize, backend, rng)
+        rounds = flavor.run()
+        kept = flavor.best(rounds)
+        classifier = _classifier(flavor, rounds[kept], basis, group_labels)
 
-    if len(cells) < len(groups):
-        scores = basis.scores(matrix.genes(genes))
-    classifier, labels = classifier.settled(classifier.assign(scores, groups, backend), groups)
+        if len(cells) < len(groups):
+            scores = basis.scores(matrix.genes(genes))
+        classifier, labels = classifier.settled(classifier.assign(scores, groups, backend), groups)
     history = pd.DataFrame(
         [(each.partition.n_types, each.silhouette, each.bic) for each in rounds],
         columns=["n_clusters", "silhouette", "bic"],

@@ -3,7 +3,6 @@
 Centring and scaling are applied to the thin factor, so sparse, streamed and Dask data stay as they are.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -17,8 +16,6 @@ from cobra_gpu.matrices.side_by_side import SideBySide
 from cobra_gpu.methods.normalization import CANCELLATION
 
 Values: TypeAlias = Matrix | SideBySide
-Operator: TypeAlias = Callable[[Array], Array]
-"""Multiplies genes x columns by a symmetric genes x genes matrix."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from array_api_compat import array_namespace, device
 
 from cobra_gpu.backend import Array
-from cobra_gpu.methods.scpls.correlation import Operator
+from cobra_gpu.methods.eigen import Operator
 
 # The likelihood is unbounded where a factor can copy a gene, so the noise needs a floor.
 MIN_NOISE = 1e-6

@@ -23,12 +23,13 @@ def fit(values: Values, is_control: NDArray[np.bool_], options: Options) -> Mode
     rng = np.random.default_rng(options.rng)
     kz, ku = options.n_confounders, options.n_factors
     search = Search(data, options, rng)
-    if kz is not None and (ku is not None or options.method == "pca"):
-        result = assess(data, _fit_from_start(data, int(kz), int(ku or 0), options, rng))
-    else:
-        result = search.choose()
-        if options.method != "fast":
-            result = assess(data, _fit_from_start(data, *result.numbers, options, rng))
+    with data.backend.iterating():
+        if kz is not None and (ku is not None or options.method == "pca"):
+            result = assess(data, _fit_from_start(data, int(kz), int(ku or 0), options, rng))
+        else:
+            result = search.choose()
+            if options.method != "fast":
+                result = assess(data, _fit_from_start(data, *result.numbers, options, rng))
     if (carried := int(np.sum(result.support > NEGLIGIBLE))) < len(result.support):
         raise ValueError(
             f"n_confounders is {len(result.support)}, but the controls can carry at most {carried}: "

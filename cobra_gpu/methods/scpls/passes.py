@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cobra_gpu.methods.scpls.correlation import Correlation, Operator
+from cobra_gpu.methods.eigen import Operator
+from cobra_gpu.methods.scpls.correlation import Correlation
 from cobra_gpu.methods.scpls.em import (
     Parameters,
     Posterior,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from array_api_compat import array_namespace
 
 from cobra_gpu.backend import Array
-from cobra_gpu.methods.scpls.correlation import Operator
+from cobra_gpu.methods.eigen import Operator
 from cobra_gpu.methods.scpls.em import Parameters
 
 # Noise alone has eigenvalues near 1. Raising the ones near 0 only lowers the bound.

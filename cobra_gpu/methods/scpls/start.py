@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 import numpy as np
-from array_api_compat import array_namespace
 
 from cobra_gpu.backend import Array
-from cobra_gpu.methods.scpls.correlation import Correlation, Operator
+from cobra_gpu.methods.eigen import subspace_iteration
+from cobra_gpu.methods.scpls.correlation import Correlation
 from cobra_gpu.methods.scpls.em import MIN_NOISE, Parameters
 
 OVERSAMPLING = 8
@@ -37,7 +37,7 @@ def control_components(data: Correlation, count: int, rng: np.random.Generator, 
     if not count:
         return weights
     probes = data.backend.asarray(rng.standard_normal((data.n_controls, count + OVERSAMPLING)))
-    variances, axes = _leading_eigenpairs(data.controls.times, probes, n_passes)
+    variances, axes = subspace_iteration(data.controls.times, probes, n_passes, data.backend)
     weights[: data.n_controls, :] = axes[:, :count] / xp.sqrt(xp.maximum(variances[:count], MIN_NOISE))
     return weights
 
@@ -68,17 +68,7 @@ def residual_factors(
         return residual[first:, :] / deviation - SHIFT * vectors
 
     probes = data.backend.asarray(rng.standard_normal((data.n_genes - first, width)))
-    values, axes = _leading_eigenpairs(shifted_residual, probes, n_passes)
+    values, axes = subspace_iteration(shifted_residual, probes, n_passes, data.backend)
     variances = values + SHIFT
     # A factor that starts at zero stays there, so the weakest still get some loading.
     return variances, on_all_genes(deviation * axes * xp.sqrt(xp.maximum(variances - 1, 0.01)))
-
-
-def _leading_eigenpairs(operator: Operator, probes: Array, n_passes: int) -> tuple[Array, Array]:
-    """Run subspace iteration. A fixed number of passes keeps every backend on the same path."""
-    xp = array_namespace(probes)
-    for _ in range(n_passes):
-        basis = xp.linalg.qr(probes).Q
-        probes = operator(basis)
-    values, vectors = xp.linalg.eigh(basis.T @ probes)
-    return xp.flip(values), basis @ xp.flip(vectors, axis=1)
