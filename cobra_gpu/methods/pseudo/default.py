@@ -6,10 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array
-from cobra_gpu.methods.metadata import cross
 from cobra_gpu.methods.pseudo import merging
 from cobra_gpu.methods.pseudo.loop import Flavor, Partition, Round
-from cobra_gpu.methods.pseudo.offsets import additive_fit, first_offsets
+from cobra_gpu.methods.pseudo.offsets import additive_fit, explained_by_covariates, first_offsets
 from cobra_gpu.methods.pseudo.tables import cross_counts, cross_means, means_by, minus, scatters_by
 
 FINE_CLUSTERS = 40
@@ -104,11 +103,10 @@ class Default(Flavor):
         return bool(np.all(gaps > WIDE_GAP)) or self.silhouette(points, partition.types) > WIDE_SILHOUETTE
 
     def _without_covariates(self, offsets: NDArray[np.float64]) -> NDArray[np.float64]:
-        """As COBRA does, leave the differences between the levels of the categorical covariates in the scores.
+        """As COBRA does, leave in the scores what the covariates explain of the offsets.
 
-        The within-batch estimate needs types that span those levels, so it clusters without the differences.
+        The within-batch estimate needs types that span the covariates, so it clusters without that part.
         """
-        if not (self.metadata.factors and self.orthogonalize):
+        if not self.orthogonalize:
             return offsets
-        counts = cross_counts(cross(*(factor.codes for factor in self.metadata.factors)), self.groups)
-        return offsets - (counts @ offsets / counts.sum(axis=1, keepdims=True))[counts.argmax(axis=0)]
+        return offsets - explained_by_covariates(offsets, self.groups, self.metadata)

@@ -5,6 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cobra_gpu.methods.cobra.gram_schmidt import Grouping, orthonormalize
+from cobra_gpu.methods.metadata import Metadata, cross
+from cobra_gpu.methods.pseudo.tables import cross_counts
+
 SHRINKAGE_CELLS = 10  # a type's own batch effect counts half where a batch has this many of its cells
 
 
@@ -40,3 +44,25 @@ def additive_fit(
     offsets = batch_sums / batch_weights - shares @ centres
     trust = counts / (counts + SHRINKAGE_CELLS)
     return offsets, trust[:, :, None] * (means - offsets[:, None] - centres)
+
+
+def explained_by_covariates(
+    offsets: NDArray[Any], groups: NDArray[np.int64], metadata: Metadata
+) -> NDArray[np.float64]:
+    """Each group's mean fit, when the cells' offsets are regressed on the covariates. Zero where there are none."""
+    fit, levels = np.zeros_like(offsets), np.zeros_like(groups)
+    if metadata.factors:
+        levels = cross(*(factor.codes for factor in metadata.factors))
+        counts = cross_counts(levels, groups)
+        fit += (counts @ offsets / counts.sum(axis=1, keepdims=True))[counts.argmax(axis=0)]
+    if metadata.slopes:
+        by_level, everyone = Grouping(levels), Grouping(np.zeros_like(groups))
+        columns = np.array(
+            [each.values - by_level.regress(each.values, 1.0)[levels] for each in metadata.slopes]
+        )
+        noise = np.array([[each.resolution * np.sqrt(len(groups))] for each in metadata.slopes])
+        sums = np.array(
+            [np.bincount(groups, column) for column in orthonormalize(columns, everyone, noise)[0]]
+        )
+        fit += (sums / np.bincount(groups)).T @ (sums @ offsets)
+    return fit

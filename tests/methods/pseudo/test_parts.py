@@ -9,8 +9,9 @@ from cobra_gpu.backend import cpu
 from cobra_gpu.matrices import in_memory
 from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pseudo import merging, space
+from cobra_gpu.methods.pseudo.classifier import grouping
 from cobra_gpu.methods.pseudo.loop import Partition
-from cobra_gpu.methods.pseudo.offsets import additive_fit, first_offsets
+from cobra_gpu.methods.pseudo.offsets import additive_fit, explained_by_covariates, first_offsets
 from cobra_gpu.methods.pseudo.options import Options
 from cobra_gpu.methods.pseudo.paper import Paper
 from cobra_gpu.methods.pseudo.tables import cross_counts, cross_means, means_by, scatters_by
@@ -94,3 +95,17 @@ def test_the_sample_holds_a_batch_that_was_drawn_with_the_same_seed():
     batch = (np.random.default_rng(0).random(20_000) > 0.9).astype(np.int64)
     sampled = np.bincount(batch[space.sample_cells(batch, np.random.default_rng(0))])
     np.testing.assert_array_equal(sampled, np.bincount(batch) // 2)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_what_the_covariates_explain_is_the_least_squares_fit(seed):
+    rng = np.random.default_rng(seed)
+    batch, sex, depth = rng.integers(9, size=300), rng.integers(2, size=300), rng.normal(size=300)
+    age = rng.normal(60, 10, size=9)[batch]
+    numbers = {"age": age, "depth": depth, "months": age * 12, "same": np.full(300, 0.1), "male": sex * 0.3}
+    metadata = Metadata.of((300, 1), batch, None, {"sex": sex.astype(str), **numbers})
+    groups = grouping(metadata)[0]
+    offsets, design = rng.normal(size=(groups.max() + 1, 3)), np.column_stack([np.eye(2)[sex], age, depth])
+    fitted = design @ np.linalg.lstsq(design, offsets[groups], rcond=None)[0]
+    expected = [fitted[groups == group].mean(axis=0) for group in range(len(offsets))]
+    np.testing.assert_allclose(explained_by_covariates(offsets, groups, metadata), expected, atol=1e-10)

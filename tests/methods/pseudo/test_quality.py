@@ -67,6 +67,14 @@ def test_a_covariate_stays_in_the_scores_unless_it_is_estimated_within_batches(o
     assert table.max().sum() == 1000
 
 
+def test_a_numeric_covariate_stays_in_the_scores_too():
+    rng, batch = np.random.default_rng(0), np.arange(800) % 4
+    dose = batch // 2 * 2.5
+    X = rng.normal(size=(800, 40)) + np.outer(dose, rng.normal(size=40)) + rng.normal(size=(4, 40))[batch] / 2
+    assert len(set(cg.Cobra().fit(X, batch).labels_)) == 1
+    assert adjusted_rand_score(batch // 2, cg.Cobra().fit(X, batch, covariates={"dose": dose}).labels_) == 1
+
+
 @pytest.mark.parametrize("batches", list(permutations(range(3))))
 @pytest.mark.parametrize("lines", list(combinations(range(3), 2)))
 def test_the_papers_cell_line_layout(real_data, batches, lines):
