@@ -39,7 +39,7 @@ class Job:
         contents = self.contents
         if outcome.replaces_counts and outcome.target == Slot() and "layers/counts" not in contents.elements:
             contents = contents.with_element("layers/counts", contents.elements["X"])
-        self._write(contents.with_element(str(outcome.target), outcome.matrix), outcome.fields)
+        self._write(contents.with_result(outcome.target, outcome.matrix), outcome.fields)
 
     def annotate(self, fields: Mapping[str, Mapping[str, Any]]) -> None:
         """Write the input with these entries in "obs", "obsm", "uns" and so on, and no new matrix."""

@@ -82,4 +82,7 @@ def _read_names(path: Path) -> list[str]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError:
         raise ValueError(f"{path} is not UTF-8 text. It must hold a gene name per line.") from None
-    return [name.strip() for row in csv.reader(lines) for name in row if name.strip()]
+    names = [name.strip() for row in csv.reader(lines) for name in row if name.strip()]
+    if not names:
+        raise ValueError(f"{path} is empty. It must hold a gene name per line.")
+    return names

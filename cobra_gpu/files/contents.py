@@ -10,6 +10,7 @@ from typing import Any
 import anndata as ad
 import h5py
 import numpy as np
+import pandas as pd
 import zarr
 
 from cobra_gpu.backend import Device
@@ -60,6 +61,13 @@ class Contents:
 
     def with_element(self, path: str, element: Any) -> "Contents":
         return replace(self, elements=self.elements | {path: element})
+
+    def with_result(self, slot: Slot, matrix: Matrix) -> "Contents":
+        """As in `Slot.write`, a table of the same shape keeps its column names."""
+        old: Any = self.elements.get(str(slot))
+        if nodes.is_table(old) and (old := nodes.read(old)).shape == matrix.shape:
+            return self.with_element(str(slot), pd.DataFrame(matrix.collect(), old.index, old.columns))
+        return self.with_element(str(slot), matrix)
 
     def _stack(self, slot: Slot) -> Stack:
         element = self._element(slot)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import anndata as ad
 import h5py
+import pandas as pd
 import zarr
 
 Node: TypeAlias = Any
@@ -46,6 +47,12 @@ def is_sparse(node: Node) -> bool:
 def is_numeric(node: Node) -> bool:
     """Whether this is an array of numbers, which both formats store alike."""
     return is_array(node) and bool(node.shape) and node.dtype.kind in "biufc"
+
+
+def is_table(element: Any) -> bool:
+    """A data frame, on disk or in memory."""
+    on_disk = is_group(element) and attribute(element, "encoding-type") == "dataframe"
+    return on_disk or isinstance(element, pd.DataFrame)
 
 
 def is_matrix(element: Any) -> bool:

@@ -31,7 +31,7 @@ class Piece:
         name = f"{path} of {file}"
         if isinstance(element, np.ndarray) and element.ndim == 2:
             return cls(name, element, genes)
-        if nodes.is_group(element) and nodes.attribute(element, "encoding-type") == "dataframe":
+        if nodes.is_table(element):
             return cls(name, np.asarray(nodes.read(element).apply(_numbers, args=(name,))), genes)
         if not nodes.is_matrix(element) or (nodes.is_array(element) and element.dtype.kind == "c"):
             raise TypeError(f"{name} is not a matrix of real numbers.")

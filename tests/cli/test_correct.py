@@ -87,6 +87,21 @@ def test_an_embedding_is_corrected_as_given(correct, as_table):
     assert_same(after.obsm, adata.obsm)
 
 
+@pytest.mark.parametrize("n_inputs", [1, 2])
+def test_a_table_that_is_replaced_keeps_its_column_names(tmp_path, n_inputs):
+    adata = counts()
+    values = adata.X[:, :4].toarray().astype(np.float64)
+    adata.obsm["pcs"] = pd.DataFrame(values, adata.obs_names, list("abcd"))
+    parts = np.array_split(np.arange(len(adata)), n_inputs)
+    inputs = [save(adata[cells].copy(), tmp_path / f"in{cells[0]}.h5ad") for cells in parts]
+    run("correct", *inputs, tmp_path / "out.h5ad", *DESIGN[:4], "--obsm", "pcs")
+    table = load(tmp_path / "out.h5ad").obsm["pcs"]
+    assert list(table) == list("abcd")
+    oracles.assert_parity(
+        table.to_numpy(), oracles.cobra(values, adata.obs["batch"], adata.obs["cell_type"]), values
+    )
+
+
 @pytest.mark.parametrize(
     "recode",
     [

@@ -1,3 +1,5 @@
+import os
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -67,6 +69,7 @@ def test_missing_controls_are_reported(capsys):
         ("out.h5ad --controls ERCC- --size-factors sise", "The closest: 'size'"),
         ("out.h5ad --controls-file absent.txt", "absent.txt"),
         ("out.h5ad --controls-file in.h5ad", "in.h5ad is not UTF-8 text"),
+        (f"out.h5ad --controls-file {os.devnull}", f"{os.devnull} is empty"),
         ("in.h5ad --controls ERCC- --force", "in.h5ad"),
     ],
 )
