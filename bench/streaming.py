@@ -75,7 +75,11 @@ def floor(source: Path, target: Path) -> float:
 
 
 def warm(path: Path) -> None:
-    """Both sides start with the input in the page cache."""
+    """Both sides start with the input in the page cache, and with no memory that was only just freed.
+
+    A virtual machine may hand freed memory back to its host, and writing to it is then several times slower.
+    """
+    time.sleep(20)
     with path.open("rb") as file:
         while file.read(RUN):
             pass
