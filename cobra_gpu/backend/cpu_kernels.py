@@ -11,7 +11,9 @@ import numba
 import numpy as np
 
 from cobra_gpu.backend.blocks import Array
+from cobra_gpu.backend.prefetch import prefetch
 
+AHEAD = 6  # rows
 MEMO = 64  # a power of two
 
 
@@ -43,6 +45,14 @@ def add_sums(
         cell, group = cells[i], groups[cells[i]]
         sums = spare if group == groups[cells[0]] else out[group]
         row = values[offsets[cell] : offsets[cell + 1]]
+        if genes is not None and i + 2 * AHEAD < cells.size:  # short rows in no order would wait for memory
+            later, soon = cells[i + 2 * AHEAD], cells[i + AHEAD]
+            prefetch(offsets, later)
+            prefetch(groups, later)
+            prefetch(weights, later * weights.shape[1])
+            for entry in range(offsets[soon], offsets[soon] + 48, 16):
+                prefetch(values, entry)
+                prefetch(genes, entry)
         # Four dense rows at once keep enough loads in flight to fill the memory bus.
         four = genes is None and not squared and i + 3 < cells.size and groups[cells[i + 3]] == group
         for k in range(weights.shape[1]):
