@@ -72,7 +72,7 @@ class LocalMatrix(Matrix):
         budget = self.backend.free_bytes() // 4
         if size > (min(budget, CACHE_BYTES) if self.backend.name == "cpu" else budget):
             return self
-        blocks = [block for *_, block in self._blocks("cache")]
+        blocks = self._blocks_to_join("cache")
         joined = concatenate(self.backend.xp, blocks)
         self.backend.synchronize()  # once the blocks are dropped, an upload may reuse their memory
         return replace(self._holding(joined), cell_names=self.cell_names)
@@ -99,8 +99,7 @@ class LocalMatrix(Matrix):
     def collect(self) -> Any:
         home = self.source.home
         if not self._is_dense:
-            blocks = [self._copy_home(block) for *_, block in self._blocks("collect")]
-            return self.wrap(concatenate(home.xp, blocks))
+            return self.wrap(self._sparse_result())
         result = room.allocate(home, self.shape, self.dtype) if self.result is None else self.result
         if home is self.backend and self.steps and self.steps[-1].takes_out:
             *earlier, last = self.steps
@@ -129,10 +128,20 @@ class LocalMatrix(Matrix):
     def _is_dense(self) -> bool:
         return self.source.is_dense or any(step.densifies for step in self.steps)
 
+    @property
+    def _is_on_cpu(self) -> bool:
+        return self.source.home is self.backend and self.backend.name == "cpu"
+
     def _blocks(self, name: str, steps: Sequence[Step] | None = None) -> Iterator[tuple[int, int, Block]]:
         steps = self.steps if steps is None else steps
         for start, stop, block in self._read(name, self._runs(steps)):
             yield start, stop, self._apply([step.rows(start, stop) for step in steps], block)
+
+    def _blocks_to_join(self, name: str) -> list[Block]:
+        """Sparse rows that keep their genes are as large after the steps as before, so one block spares a copy."""
+        if self._is_dense or self.source.copies or self.shape != self.source.shape or not self._is_on_cpu:
+            return [block for *_, block in self._blocks(name)]
+        return [self._apply(self.steps, self.source.read(0, self.shape[0]))]
 
     def _runs(self, steps: Sequence[Step]) -> list[tuple[int, int]]:
         resident = self.source.home is self.backend
@@ -169,12 +178,21 @@ class LocalMatrix(Matrix):
                 block = step(block)
         return block
 
-    def _copy_home(self, block: Csr) -> Block:
-        """A copy, so that a sparse result shares no index array with the input."""
+    def _sparse_result(self) -> Any:
+        """It shares no array with the input."""
         home, backend = self.source.home, self.backend
-        if home is backend:
-            return map_arrays(lambda array: home.xp.asarray(array, copy=True), block)
-        return map_arrays(lambda array: home.asarray(backend.to_host(array)), block)
+        if home is not backend:
+            blocks = (block for *_, block in self._blocks("collect"))
+            return concatenate(
+                home.xp, [map_arrays(lambda a: home.asarray(backend.to_host(a)), b) for b in blocks]
+            )
+        first, *rest = self._blocks_to_join("collect")
+        if rest:
+            return concatenate(home.xp, [first, *rest])
+        data = (
+            first.data if self.steps and self.steps[-1].takes_out else home.xp.asarray(first.data, copy=True)
+        )
+        return replace(first, data=data, indices=home.xp.asarray(first.indices, copy=True))
 
     def _holding(self, block: Block) -> Matrix:
         source = block_source(block, self.backend, self.dtype)
