@@ -189,9 +189,7 @@ class LocalMatrix(Matrix):
         first, *rest = self._blocks_to_join("collect")
         if rest:
             return concatenate(home.xp, [first, *rest])
-        data = (
-            first.data if self.steps and self.steps[-1].takes_out else home.xp.asarray(first.data, copy=True)
-        )
+        data = first.data if self.steps else home.xp.asarray(first.data, copy=True)  # steps make new values
         return replace(first, data=data, indices=home.xp.asarray(first.indices, copy=True))
 
     def _holding(self, block: Block) -> Matrix:

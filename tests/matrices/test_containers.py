@@ -140,7 +140,8 @@ def test_a_sparse_result_shares_nothing_with_the_input():
     with open_matrix(X) as matrix:
         result = matrix.log1p(np.ones(60)).collect()
     assert type(result) is sp.csr_matrix
-    assert not np.shares_memory(result.indices, X.indices)
+    for name in ("data", "indices", "indptr"):
+        assert not np.shares_memory(getattr(result, name), getattr(X, name))
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_array, sp.csc_array])
