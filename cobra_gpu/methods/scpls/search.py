@@ -77,9 +77,9 @@ class Search:
         parameters, n_controls = free.fit.parameters, self.data.n_controls
         # Per cell, loading on the controls gains a factor no more than its signal-to-noise ratio there.
         ratios = self.data.backend.to_host(control_axes(parameters)[0])
-        worthwhile = np.sum(ratios > self._penalty(n_controls))
+        worthwhile = int(np.sum(ratios > self._penalty(n_controls)))
         best = math.inf
-        for n_confounders in range(min(worthwhile, np.sum(free.support >= MIN_SUPPORT)), -1, -1):
+        for n_confounders in range(min(worthwhile, int(np.sum(free.support >= MIN_SUPPORT))), -1, -1):
             fewer = self._fit(constrain(replace(parameters, n_confounders=n_confounders)), n_controls)
             if fewer.bic >= best:
                 break
