@@ -3,13 +3,13 @@
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 
 @intrinsic
-def prefetch(_: Any, array: Any, position: Any) -> Any:
+def _hint(_: Any, array: Any, position: Any) -> Any:
     """In a kernel, ``prefetch(array, position)`` asks for that flat position. Any position is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -20,3 +20,6 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
         builder.call(hint, [address, *map(cgutils.int32_t, (0, 3, 1))])  # to read, keep near, as data
 
     return types.void(array, types.int64), generate
+
+
+prefetch: Any = (lambda array, position: None) if config.DISABLE_JIT else _hint

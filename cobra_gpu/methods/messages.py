@@ -12,7 +12,7 @@ def report(notes: Iterable[str], n_singletons: int) -> None:
     """Tell the caller of a public function what was left uncorrected."""
     if n_singletons:
         logger.info(
-            "%s cells have no other cell to be compared with, and keep their values.", f"{n_singletons:,}"
+            "Cells that have no other cell to be compared with keep their values: %s.", f"{n_singletons:,}"
         )
     for note in notes:
         warnings.warn(note, stacklevel=3)

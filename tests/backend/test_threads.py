@@ -2,6 +2,8 @@
 
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -81,3 +83,13 @@ def test_blas_gets_its_threads_back_after_overlapping_and_failed_calls(split, da
         with pytest.raises(ZeroDivisionError), cpu().iterating():
             _ = 1 / 0
         assert counts() == before
+
+
+def test_the_kernels_also_run_uncompiled():
+    program = """
+import numpy as np, scipy.sparse, cobra_gpu as cg
+X, batch = np.arange(80.0).reshape(40, 2), np.arange(40) % 2
+corrected = cg.correct(scipy.sparse.csr_array(X), batch, np.zeros(40))
+np.testing.assert_allclose(corrected, X + 1 - 2 * batch[:, None], atol=1e-12)
+"""
+    subprocess.run([sys.executable, "-c", program], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
