@@ -16,6 +16,11 @@ def assert_parity(actual, expected, values):
     np.testing.assert_allclose(dense(actual), dense(expected), rtol=0, atol=bound)
 
 
+def assert_near(actual, expected, share):
+    """Within a share of the largest magnitude, as the parity contract measures."""
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=share * np.abs(expected).max())
+
+
 def indicators(labels):
     return pd.get_dummies(np.asarray(labels)).to_numpy(np.float64)
 

@@ -7,7 +7,7 @@ import pytest
 
 import cobra_gpu as cg
 from cobra_gpu.cli import main
-from tests.methods.scpls.cases import assert_near
+from tests.oracles import assert_near
 from tests.pp.scpls_cases import CYCLE, SPIKE_INS, counts
 
 

@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 import cobra_gpu as cg
 from cobra_gpu.methods.cobra import components
 from tests import oracles
+from tests.oracles import assert_near
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 OPTIONS = {"label_key": "cell_type", "covariates": ["condition", "age"]}
@@ -19,10 +20,6 @@ def adata():
     adata.obs["age"] = np.random.default_rng(0).normal(size=200)
     adata.X = adata.X.astype(np.float64)
     return adata
-
-
-def close(actual, expected, tolerance=1e-8):
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * np.abs(expected).max())
 
 
 def corrected(adata):
@@ -40,10 +37,10 @@ def test_equals_the_pca_of_the_corrected_matrix(adata, tier, monkeypatch, limit)
     cg.pp.corrected_pca(adata, "batch", n_comps=20, **OPTIONS, device=tier)
     assert adata.X is X
     assert adata.uns["pca_cobra"]["n_singletons"] > 0
-    close(adata.obsm["X_pca_cobra"], scores)
-    close(adata.varm["PCs_cobra"], pca.components_.T)
-    close(adata.uns["pca_cobra"]["variance"], pca.explained_variance_)
-    close(adata.uns["pca_cobra"]["variance_ratio"], pca.explained_variance_ratio_)
+    assert_near(adata.obsm["X_pca_cobra"], scores, 1e-8)
+    assert_near(adata.varm["PCs_cobra"], pca.components_.T, 1e-8)
+    assert_near(adata.uns["pca_cobra"]["variance"], pca.explained_variance_, 1e-8)
+    assert_near(adata.uns["pca_cobra"]["variance_ratio"], pca.explained_variance_ratio_, 1e-8)
 
 
 @pytest.mark.parametrize(
@@ -55,13 +52,13 @@ def test_honours_highly_variable_genes(adata, container):
     adata.X = container(adata.X.astype(np.float32))
     cg.pp.corrected_pca(adata, "batch", n_comps=10, **OPTIONS, key_added="mine")
     assert adata.obsm["mine"].dtype == np.float32
-    close(adata.obsm["mine"], expected, 1e-5)
+    assert_near(adata.obsm["mine"], expected, 1e-5)
     assert not adata.varm["mine"][~mask].any()
 
 
 def test_without_labels_it_follows_pp_cobra_and_can_be_saved(adata, tmp_path):
     expected = PCA(5, svd_solver="full").fit_transform(cg.pp.cobra(adata, "batch", inplace=False))
-    close(cg.pp.corrected_pca(adata, "batch", n_comps=5, inplace=False), expected)
+    assert_near(cg.pp.corrected_pca(adata, "batch", n_comps=5, inplace=False), expected, 1e-8)
     assert "pseudo_cell_type" not in adata.obs
     cg.pp.corrected_pca(adata, "batch", n_comps=5)
     adata.write_h5ad(tmp_path / "out.h5ad")
@@ -73,7 +70,7 @@ def test_a_backed_file_stays_backed(adata, tmp_path):
     backed = ad.read_h5ad(tmp_path / "in.h5ad", backed="r")
     cg.pp.corrected_pca(backed, "batch", n_comps=5, **OPTIONS)
     assert backed.isbacked
-    close(backed.obsm["X_pca_cobra"], PCA(5, svd_solver="full").fit_transform(corrected(adata)))
+    assert_near(backed.obsm["X_pca_cobra"], PCA(5, svd_solver="full").fit_transform(corrected(adata)), 1e-8)
 
 
 def test_small_data_gets_the_components_it_has(adata):

@@ -9,7 +9,7 @@ from sklearn.metrics import silhouette_score
 
 import cobra_gpu as cg
 from cobra_gpu.matrices import local
-from tests.methods.scpls.cases import assert_near
+from tests.oracles import assert_near
 from tests.pp.scpls_cases import CYCLE, SPIKE_INS, counts
 
 IS_ERCC = counts().var["is_ercc"].to_numpy()

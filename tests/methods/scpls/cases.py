@@ -31,8 +31,3 @@ def corrected(model, targets, controls, means):
     loadings, dense = covariance(model)
     scores = np.linalg.solve(dense, (np.hstack([controls, targets]) - means).T).T @ loadings
     return targets - scores[:, : model.n_confounders_] @ model.confounder_loadings_.T
-
-
-def assert_near(actual, expected, share):
-    """Within a share of the largest magnitude, as the parity contract measures."""
-    np.testing.assert_allclose(actual, expected, rtol=0, atol=share * np.abs(expected).max())

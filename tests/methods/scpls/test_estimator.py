@@ -9,7 +9,8 @@ import scipy.sparse as sp
 
 import cobra_gpu as cg
 from tests.methods.scpls import cases
-from tests.methods.scpls.cases import assert_near, simulate
+from tests.methods.scpls.cases import simulate
+from tests.oracles import assert_near
 
 TARGETS, CONTROLS = (np.maximum(np.rint(values), 0) for values in simulate())
 

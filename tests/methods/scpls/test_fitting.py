@@ -11,7 +11,8 @@ from sklearn.linear_model import LinearRegression
 import cobra_gpu as cg
 from cobra_gpu.methods.scpls import passes
 from tests.methods.scpls import cases
-from tests.methods.scpls.cases import assert_near, simulate
+from tests.methods.scpls.cases import simulate
+from tests.oracles import assert_near
 
 REFERENCE = Path(__file__).parents[2] / "reference"
 

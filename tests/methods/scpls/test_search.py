@@ -5,7 +5,8 @@ import pytest
 
 import cobra_gpu as cg
 from tests.methods.scpls import cases
-from tests.methods.scpls.cases import assert_near, simulate
+from tests.methods.scpls.cases import simulate
+from tests.oracles import assert_near
 
 pytestmark = pytest.mark.filterwarnings("ignore:scPLS did not converge", "ignore:The controls")
 
