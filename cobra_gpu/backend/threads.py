@@ -44,7 +44,7 @@ def in_pieces(work: Callable[[int, int], T], n_rows: int, n_values: int) -> list
         finally:
             _thread.has_piece = False
 
-    first, *rest = pairwise(n_rows * piece // n_pieces for piece in range(n_pieces + 1))
+    first, *rest = pairwise(n_rows * cut // n_pieces for cut in range(n_pieces + 1))
     futures = [_pool(os.getpid()).submit(piece, *rows) for rows in rest]
     try:
         return [piece(*first), *(future.result() for future in futures)]

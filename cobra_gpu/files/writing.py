@@ -91,7 +91,7 @@ def _group(root: nodes.Node, path: str) -> nodes.Node:
 
 
 def _set(group: nodes.Node, key: str, value: Any) -> None:
-    if nodes.attribute(group, "encoding-type") == "dataframe":
+    if nodes.is_table(group):
         value = pd.Series(value).values
         group.attrs["column-order"] = list(dict.fromkeys([*group.attrs["column-order"], key]))
     nodes.put(group, key, value)

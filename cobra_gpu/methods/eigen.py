@@ -58,10 +58,8 @@ def lanczos(times: Operator, size: int, count: int, backend: Backend) -> tuple[A
 
 def _split(vectors: Array, basis: Array, backend: Backend) -> tuple[Array, Array]:
     """The vectors' coordinates along the orthonormal rows of `basis`, and what those leave of them."""
-    overlap, remainder = (
-        backend.empty((basis.shape[0], vectors.shape[1])),
-        backend.zeros(vectors.shape) + vectors,
-    )
+    overlap = backend.empty((basis.shape[0], vectors.shape[1]))
+    remainder = backend.xp.asarray(vectors, copy=True)
     backend.matmul(basis, vectors, overlap)
     backend.add_rmatmul(basis, -overlap, remainder)
     return overlap, remainder
