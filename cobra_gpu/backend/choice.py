@@ -15,10 +15,10 @@ WORTH_SENDING = 50_000_000
 """Host values from which arithmetic-bound work goes to a GPU. An estimate, not yet measured on a card."""
 
 
-def choose(device: Device, home: Backend, *, arithmetic_on: int = 0) -> Backend:
+def choose(device: Device, home: Backend, *, compute_bound_values: int = 0) -> Backend:
     """The backend for data that lives on `home`.
 
-    `arithmetic_on` is the number of values that go through matrix products. Work that only reads each value
+    `compute_bound_values` is the number of values that go through matrix products. Work that only reads each value
     once or twice stays on the CPU, which is done in the time that staging the data for a GPU would take.
     """
     if isinstance(device, Backend):
@@ -29,7 +29,7 @@ def choose(device: Device, home: Backend, *, arithmetic_on: int = 0) -> Backend:
         return cpu()
     if home is not cpu():
         return home
-    if device == "auto" and (arithmetic_on < WORTH_SENDING or why_no_gpu()):
+    if device == "auto" and (compute_bound_values < WORTH_SENDING or why_no_gpu()):
         return cpu()
     if reason := why_no_gpu():
         raise ValueError(f"device='cuda' needs a usable GPU, but {reason}.")

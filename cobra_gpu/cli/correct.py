@@ -31,7 +31,7 @@ def run(arguments: Namespace) -> None:
     request = design.request(arguments)
     if page := arguments.report and Destination(arguments.report, arguments.inputs, arguments.force):
         page.check(".html", ".htm")
-    with open_job(arguments, arithmetic=request.label_key is None) as job:
+    with open_job(arguments, compute_bound=request.label_key is None) as job:
         fit = design.fit(request, job)
         outcome = fit.outcome(job.adata, job.source, job.target)
         job.write(outcome)

@@ -57,7 +57,9 @@ class Job:
 
 
 @contextmanager
-def open_job(arguments: Namespace, *, arithmetic: bool = False, writes_matrix: bool = True) -> Iterator[Job]:
+def open_job(
+    arguments: Namespace, *, compute_bound: bool = False, writes_matrix: bool = True
+) -> Iterator[Job]:
     """Check what `options.add_files` has parsed, and open the inputs."""
     started = time.perf_counter()
     source = Slot.of(arguments.layer, arguments.obsm)
@@ -70,7 +72,7 @@ def open_job(arguments: Namespace, *, arithmetic: bool = False, writes_matrix: b
             files.open_files(
                 arguments.inputs, shared_genes=arguments.shared_genes, scratch=destination.folder
             ) as contents,
-            contents.open(source, arguments.device, arithmetic=arithmetic) as matrix,
+            contents.open(source, arguments.device, compute_bound=compute_bound) as matrix,
         ):
             planned = contents.with_element(str(target), matrix) if writes_matrix else contents
             spare = files.require_space(planned, destination, compress=arguments.compress)

@@ -38,7 +38,7 @@ def run(arguments: Namespace) -> None:
     request, count = design.request(arguments), arguments.n_top_genes
     if count and request.mask_var is not None:
         raise ValueError("Give --mask-var or --n-top-genes, not both.")
-    with open_job(arguments, arithmetic=True, writes_matrix=False) as job:
+    with open_job(arguments, compute_bound=True, writes_matrix=False) as job:
         genes = None if count else masked_genes(job.adata, request.mask_var)
         if not count and genes is None and job.adata.n_vars > ONE_PASS_GENES:
             count = VARIABLE_GENES  # all would take tens of passes over the file, and these take one

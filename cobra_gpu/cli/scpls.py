@@ -59,7 +59,7 @@ def run(arguments: Namespace) -> None:
         result_key=arguments.result_key,
         options=Options(**given),
     )
-    with open_job(arguments, arithmetic=True) as job:
+    with open_job(arguments, compute_bound=True) as job:
         outcome = request.outcome(job.adata, job.source, job.target, job.matrix)
         record = outcome.fields["uns"][request.result_key]
         logger.info("Confounders: %d. Biological factors: %d.", record["n_confounders"], record["n_factors"])

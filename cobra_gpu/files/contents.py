@@ -34,7 +34,9 @@ class Contents:
     scratch: Path | None = None
     """The folder for the CSR copy of a CSC matrix."""
 
-    def open(self, slot: Slot, device: Device, *, arithmetic: bool = False) -> AbstractContextManager[Matrix]:
+    def open(
+        self, slot: Slot, device: Device, *, compute_bound: bool = False
+    ) -> AbstractContextManager[Matrix]:
         """As `Slot.open` does for an AnnData."""
         source, adata = self._stack(slot).source(self.scratch), self.adata
         expected = adata.n_obs, source.shape[1] if slot.kind == "obsm" else adata.n_vars
@@ -48,7 +50,7 @@ class Contents:
             require_one_scale(source)
         genes = None if slot.kind == "obsm" else adata.var_names
         return open_matrix(
-            source, device, arithmetic=arithmetic, cell_names=adata.obs_names, gene_names=genes
+            source, device, compute_bound=compute_bound, cell_names=adata.obs_names, gene_names=genes
         )
 
     def load(self, obsm: str) -> None:

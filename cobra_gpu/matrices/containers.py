@@ -25,13 +25,13 @@ def open_matrix(
     X: Any,
     device: Device = "auto",
     *,
-    arithmetic: bool = False,
+    compute_bound: bool = False,
     cell_names: Sequence[Any] | None = None,
     gene_names: Sequence[Any] | None = None,
 ) -> Iterator[Matrix]:
     """Check a user's matrix, choose its backend, and make that backend's device current.
 
-    `arithmetic` says that the work ahead is matrix products, for which host data is worth sending to a GPU.
+    `compute_bound` says that the work ahead is matrix products, for which host data is worth sending to a GPU.
     """
     if _is(X, "pandas", "DataFrame"):
         cell_names, gene_names, X = X.index, X.columns, _frame_values(X)
@@ -49,7 +49,7 @@ def open_matrix(
             matrix = DaskMatrix(array=X, backend=backend, shape=X.shape, dtype=_result_dtype(X))
         else:
             home = _home(X, device)
-            backend = choose(device, home, arithmetic_on=X.shape[0] * X.shape[1] * arithmetic)
+            backend = choose(device, home, compute_bound_values=X.shape[0] * X.shape[1] * compute_bound)
             stack.enter_context(home.active())
             matrix = local_matrix(X, backend)
         stack.enter_context(backend.active())

@@ -94,7 +94,7 @@ def cobra(
         rng,
         clustering,
     )
-    with source.open(adata, device, arithmetic=label_key is None) as matrix:
+    with source.open(adata, device, compute_bound=label_key is None) as matrix:
         matrix.require_room()
         fit = request.fit(adata, source, matrix, will_collect=True)
         report(fit.record["warnings"], fit.correction.n_singletons)

@@ -69,7 +69,7 @@ def corrected_pca(
     design = batch_key, label_key, keys(covariates), normalize, mask_var, orthogonalize, keep_singletons
     source.target(key_added)  # checks the name
     require_components(n_comps)
-    with source.open(adata, device, arithmetic=True) as matrix:
+    with source.open(adata, device, compute_bound=True) as matrix:
         genes = masked_genes(adata, mask_var)
         fit = Request(*design, rng, clustering).fit(adata, source, matrix)
         report(fit.record["warnings"], fit.correction.n_singletons)

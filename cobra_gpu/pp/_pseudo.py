@@ -70,7 +70,7 @@ def pseudo_cell_types(
     source = Slot.of(layer) if use_rep is None else Slot("obsm", use_rep)
     source.target(key_added)  # checks the name
     clustering = Clustering(Options(flavor, n_clusters, n_pcs))
-    with source.open(adata, device, arithmetic=True) as matrix:
+    with source.open(adata, device, compute_bound=True) as matrix:
         metadata = read_metadata(adata, batch_key, None, covariates)
         require_free(key_added, metadata)
         wanted = "none" if use_rep is not None else clustering.normalization(normalize)

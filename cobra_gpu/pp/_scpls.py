@@ -87,7 +87,7 @@ def scpls(
     source = Slot.of(layer)
     options = Options(n_confounders, n_factors, method, max_factors, chunk_size, max_iter, tol, rng)
     request = Request(controls, targets, spike_ins, size_factors, normalize, result_key, options)
-    with source.open(adata, device, arithmetic=True) as matrix:
+    with source.open(adata, device, compute_bound=True) as matrix:
         matrix.require_room()
         outcome = request.outcome(adata, source, source.target(key_added), matrix)
         for note in outcome.fields["uns"][result_key]["warnings"]:

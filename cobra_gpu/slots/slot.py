@@ -54,10 +54,12 @@ class Slot:
         return X
 
     def open(
-        self, adata: AnnData, device: Device, *, arithmetic: bool = False
+        self, adata: AnnData, device: Device, *, compute_bound: bool = False
     ) -> AbstractContextManager[Matrix]:
         X, genes = self.read(adata), None if self.kind == "obsm" else adata.var_names
-        return open_matrix(X, device, arithmetic=arithmetic, cell_names=adata.obs_names, gene_names=genes)
+        return open_matrix(
+            X, device, compute_bound=compute_bound, cell_names=adata.obs_names, gene_names=genes
+        )
 
     def write(self, adata: AnnData, result: Any, *, replaces_counts: bool = False) -> None:
         """Rebind the slot. Counts that are replaced in X are kept, by reference, in ``layers["counts"]``."""

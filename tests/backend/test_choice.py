@@ -6,7 +6,7 @@ from tests import tiers
 
 def test_without_a_gpu_auto_is_the_cpu_and_cuda_says_why(monkeypatch):
     monkeypatch.setattr(choice, "why_no_gpu", lambda: "the driver is missing")
-    assert choice.choose("auto", cpu(), arithmetic_on=10**12) is cpu()
+    assert choice.choose("auto", cpu(), compute_bound_values=10**12) is cpu()
     with pytest.raises(ValueError, match="needs a usable GPU, but the driver is missing"):
         choice.choose("cuda", cpu())
 
@@ -15,8 +15,8 @@ def test_with_a_gpu_auto_sends_only_large_arithmetic(monkeypatch):
     card = tiers.backend("strict")
     monkeypatch.setattr(choice, "why_no_gpu", lambda: None)
     monkeypatch.setattr(choice, "cuda", lambda: card)
-    assert choice.choose("auto", cpu(), arithmetic_on=choice.WORTH_SENDING - 1) is cpu()
-    assert choice.choose("auto", cpu(), arithmetic_on=choice.WORTH_SENDING) is card
+    assert choice.choose("auto", cpu(), compute_bound_values=choice.WORTH_SENDING - 1) is cpu()
+    assert choice.choose("auto", cpu(), compute_bound_values=choice.WORTH_SENDING) is card
     assert choice.choose("cuda", cpu()) is card
     assert choice.choose("auto", card) is card
     assert choice.choose("cpu", card) is cpu()

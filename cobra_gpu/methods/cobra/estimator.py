@@ -78,7 +78,7 @@ def correct(
     array([6., 8., 6., 8.])
     """
     options = Options(flavor, n_clusters, n_pcs)
-    with open_matrix(X, device, arithmetic=cell_type is None) as matrix:
+    with open_matrix(X, device, compute_bound=cell_type is None) as matrix:
         metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
         matrix.require_room()
         matrix = matrix.into_result()
@@ -154,7 +154,7 @@ class Cobra:
     ) -> Self:
         """Estimate the batch effects. `genes` names the columns; a DataFrame's own names are the default."""
         options = Options(self.flavor, self.n_clusters, self.n_pcs)
-        with open_matrix(X, self.device, arithmetic=cell_type is None) as matrix:
+        with open_matrix(X, self.device, compute_bound=cell_type is None) as matrix:
             metadata = Metadata.of(matrix.shape, batch, cell_type, covariates).require_groups()
             names = gene_names(matrix, genes)
             planned = _plan(matrix, metadata, options, self.orthogonalize, self.rng)

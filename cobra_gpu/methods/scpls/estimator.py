@@ -148,7 +148,10 @@ class ScPLS:
 def _open(targets: Any, controls: Any, device: Device) -> Iterator[SideBySide]:
     if getattr(controls, "shape", ())[1:] == (0,):
         raise ValueError("No controls were given: the matrix of controls has no genes.")
-    with open_matrix(targets, device, arithmetic=True) as right, open_matrix(controls, right.backend) as left:
+    with (
+        open_matrix(targets, device, compute_bound=True) as right,
+        open_matrix(controls, right.backend) as left,
+    ):
         if left.shape[0] != right.shape[0]:
             transposed = len({*left.shape} & {*right.shape}) > 0
             hint = " A matrix looks transposed: both must be cells x genes." if transposed else ""
