@@ -1,11 +1,21 @@
 """Telling the user what happened."""
 
 import logging
+import sys
 import warnings
 from collections.abc import Iterable
 from typing import Any
 
 logger = logging.getLogger("cobra_gpu")
+
+
+def warn(notes: Iterable[str]) -> None:
+    """Issue each note as a warning, at the line that called into this package."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("cobra_gpu.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    for note in notes:
+        warnings.warn(note, stacklevel=level)
 
 
 def report(notes: Iterable[str], n_singletons: int) -> None:
@@ -14,8 +24,7 @@ def report(notes: Iterable[str], n_singletons: int) -> None:
         logger.info(
             "Cells that have no other cell to be compared with keep their values: %s.", f"{n_singletons:,}"
         )
-    for note in notes:
-        warnings.warn(note, stacklevel=3)
+    warn(notes)
 
 
 def listing(items: Any, most: int = 8) -> str:

@@ -131,6 +131,11 @@ def combinations(factors: Sequence[Factor]) -> tuple[NDArray[np.int64], NDArray[
     return combination, np.stack([factor.levels[factor.codes[member]] for factor in factors], axis=1)
 
 
+def on_host(values: Any) -> Any:
+    """A CuPy array as a NumPy array, and anything else as it is."""
+    return values.get() if hasattr(values, "__cuda_array_interface__") else values
+
+
 def _covariate_columns(covariates: Any) -> dict[str, Any]:
     if covariates is None:
         return {}
@@ -156,8 +161,7 @@ def _name(values: Any, default: str) -> str:
 def _series(name: str, values: Any, matrix_shape: tuple[int, int] | None = None) -> pd.Series:
     if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
         raise TypeError(f"{name!r} must hold a value for each cell, not the single value {values!r}.")
-    if hasattr(values, "__cuda_array_interface__"):
-        values = values.get()
+    values = on_host(values)
     if len(shape := getattr(values, "shape", (0,))) != 1:
         if tuple(shape[1:]) != (1,):
             raise ValueError(f"{name!r} must hold one value for each cell, but its shape is {shape}.")

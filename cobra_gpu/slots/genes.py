@@ -11,7 +11,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from cobra_gpu.methods.messages import listing
-from cobra_gpu.methods.metadata import Factor
+from cobra_gpu.methods.metadata import Factor, on_host
 from cobra_gpu.slots.columns import column
 
 SPIKE_IN = r"g?ERCC([-_.]\d|\d{5})|SIRV\d"  # but not the repair genes ERCC1 to ERCC8
@@ -27,7 +27,7 @@ class GeneSet:
 
 def select_genes(adata: AnnData, wanted: Any, what: str) -> GeneSet:
     """Read a column of var, a gene's name or a prefix, tried in that order; or a mask; or several names."""
-    names = pd.Index(adata.var_names).astype(str)
+    names, wanted = pd.Index(adata.var_names).astype(str), on_host(wanted)
     if isinstance(wanted, str):
         found = GeneSet(_by_word(adata, names, wanted, what), [])
     elif not isinstance(wanted, Iterable):
@@ -45,7 +45,9 @@ def masked_genes(adata: AnnData, mask_var: Any) -> NDArray[np.int64] | None:
     if mask_var is None and "highly_variable" not in list(adata.var.keys()):
         return None
     key = "highly_variable" if mask_var is None else mask_var
-    name, values = (key, column(adata.var, key, "var")) if isinstance(key, str) else ("mask_var", key)
+    name, values = (
+        (key, column(adata.var, key, "var")) if isinstance(key, str) else ("mask_var", on_host(key))
+    )
     if len(mask := _as_mask(name, values)) != adata.n_vars:
         raise ValueError(f"{name} has {len(mask):,} values, but there are {adata.n_vars:,} genes.")
     if not mask.any():

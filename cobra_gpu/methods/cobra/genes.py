@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.metadata import on_host
 
 
 def gene_names(matrix: Matrix, genes: Any) -> NDArray[Any] | None:
     """The given names, or the matrix's own, as integers or as text. A mask stands for its positions."""
     if genes is None and matrix.gene_names is None:
         return None
-    names = np.atleast_1d(np.asarray(matrix.gene_names if genes is None else genes))
+    names = np.atleast_1d(np.asarray(matrix.gene_names if genes is None else on_host(genes)))
     names = np.flatnonzero(names) if names.dtype == bool else names
     if len(names) != matrix.shape[1]:
         raise ValueError(f"genes names {len(names):,} genes, but the matrix has {matrix.shape[1]:,}.")
