@@ -31,8 +31,35 @@ Block: TypeAlias = Array | Csr
 """Float32 or float64 values; C-contiguous if dense."""
 
 
+@dataclass(frozen=True)
+class SparseWeights:
+    """A cells x `width` matrix of weights with a few entries per cell. A pass costs as much as those entries.
+
+    Values of zero are skipped, so they can pad a short row. Entries in the same column add up. Every column,
+    the padding's too, must be from 0 to ``width - 1``: the kernels check no bounds.
+    """
+
+    columns: Array  # cells x entries, int32
+    values: Array  # cells x entries, float64
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[0], self.width
+
+
+Weights: TypeAlias = Array | SparseWeights
+
+
+def entries(weights: Weights) -> tuple[Array, Array | None]:
+    """The weights' values, and their columns if they are sparse."""
+    return (weights.values, weights.columns) if isinstance(weights, SparseWeights) else (weights, None)
+
+
 def map_arrays(function: Callable[[Array], Array], block: Block) -> Block:
-    """Apply a function, such as a copy to another device, to each array of a block."""
+    """Apply a function, such as a copy to another device, to each array of a block or of weights."""
+    if isinstance(block, SparseWeights):
+        return SparseWeights(function(block.columns), function(block.values), block.width)
     if isinstance(block, Csr):
         return Csr(function(block.data), function(block.indices), function(block.indptr), block.n_genes)
     return function(block)
@@ -45,9 +72,9 @@ def take_cells(xp: Any, block: Block, cells: Array) -> Block:
     starts = xp.take(block.indptr, cells)
     lengths = xp.take(block.indptr, cells + 1) - starts
     indptr = xp.cumulative_sum(lengths, include_initial=True)
-    entries = xp.repeat(starts - indptr[:-1], lengths)
-    entries += xp.arange(entries.shape[0], device=entries.device)
-    return Csr(xp.take(block.data, entries), xp.take(block.indices, entries), indptr, block.n_genes)
+    kept = xp.repeat(starts - indptr[:-1], lengths)
+    kept += xp.arange(kept.shape[0], device=kept.device)
+    return Csr(xp.take(block.data, kept), xp.take(block.indices, kept), indptr, block.n_genes)
 
 
 def concatenate(xp: Any, blocks: Sequence[Block]) -> Block:

@@ -11,7 +11,7 @@ import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
 from cobra_gpu.backend import cpu_kernels as kernels
-from cobra_gpu.backend.blocks import Array, Block, Csr
+from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries
 from cobra_gpu.backend.choice import cpu
 from cobra_gpu.backend.host_layouts import as_c_array
 from cobra_gpu.backend.host_memory import free_host_bytes
@@ -20,6 +20,7 @@ from cobra_gpu.backend.quiet_blas import quiet_blas
 from cobra_gpu.backend.threads import in_pieces
 
 CACHED_ENTRIES = 1 << 18  # of a sparse block: 2 MB
+CACHED_TABLE = 1 << 19  # bytes. The cells that share rows of a larger table are visited together
 FEW_VECTORS = 8  # for one in so many of the eigenvectors, LAPACK's partial solver is the quicker
 PRODUCTS_PER_VALUE = 8  # so many multiplications take about as long as other kernels spend on a value
 DENSE_ENOUGH = 0.25  # above this share of stored values, BLAS on dense tiles beats the sparse products
@@ -58,23 +59,29 @@ class Cpu(Backend):
     def block_values(self, *, resident: bool) -> int:
         return 3 << 20  # small enough for the allocator to reuse a temporary block's pages
 
-    def add_sums(self, block: Block, groups: Array, weights: Array, squared: bool, out: Array) -> None:
-        stored = self.stored(block)
-        order = np.argsort(groups.astype(np.min_scalar_type(len(out))), kind="stable")  # a radix sort
+    def add_sums(self, block: Block, groups: Array, weights: Weights, squared: bool, out: Array) -> None:
+        weights, columns = entries(weights)
+        order = _by_table_row(groups, weights, columns, out.shape)
 
         def piece(start: int, stop: int) -> tuple[Array, Array]:
             spare = np.zeros(out.shape[1:])
-            kernels.add_sums(*stored, order[start:stop], groups, weights, squared, spare, out)
+            rest = order[start:stop], groups, weights, columns, squared, spare, out
+            if isinstance(block, Csr):
+                kernels.add_sparse_sums(*self.stored(block), *rest)
+            else:
+                kernels.add_dense_sums(block, *rest)
             return groups[order[start]], spare
 
-        for group, spare in in_pieces(piece, len(order), stored[0].size * weights.shape[1]):
+        for group, spare in in_pieces(piece, len(order), _n_values(block) * weights.shape[1]):
             out[group] += spare
 
-    def subtract(self, block: Block, groups: Array, weights: Array, table: Array, out: Array) -> None:
-        stored = self.stored(block)
+    def subtract(self, block: Block, groups: Array, weights: Weights, table: Array, out: Array) -> None:
+        weights, columns = entries(weights)
+        stored, cached = self.stored(block), table.nbytes <= CACHED_TABLE
+        order = np.arange(len(out)) if cached else _by_table_row(groups, weights, columns, table.shape)
 
         def piece(start: int, stop: int) -> None:
-            kernels.subtract(*stored, start, stop, groups, weights, table, np.empty(out.shape[1]), out)
+            kernels.subtract(*stored, order[start:stop], groups, weights, columns, table, out)
 
         in_pieces(piece, len(out), out.size * weights.shape[1])
 
@@ -151,8 +158,8 @@ class Cpu(Backend):
         if not _is_thin(block):
             return super().add_half_gram(block, out)
         n_cells, n_genes = block.shape
-        entries = np.arange(block.data.size, dtype=np.int32), block.indices, block.indptr.astype(np.int32)
-        by_gene = scipy.sparse.csr_array(entries, block.shape).tocsc()
+        numbered = np.arange(block.data.size, dtype=np.int32), block.indices, block.indptr.astype(np.int32)
+        by_gene = scipy.sparse.csr_array(numbered, block.shape).tocsc()
         # Late genes have more entries before them, so each thread gets early and late ones.
         scrambled = np.argsort(np.arange(n_genes) % 61, kind="stable")
         height = max(1, CACHED_ENTRIES * n_cells // max(block.data.size, 1))
@@ -184,13 +191,12 @@ def _by_thread(block: Block, right: Array, product: Callable[[Block, slice], Any
         if not isinstance(block, Csr):
             return product(block[start:stop], slice(start, stop))
         offsets = block.indptr[start : stop + 1]
-        entries = slice(offsets[0], offsets[-1])
-        part = Csr(block.data[entries], block.indices[entries], offsets - offsets[0], block.n_genes)
+        run = slice(offsets[0], offsets[-1])
+        part = Csr(block.data[run], block.indices[run], offsets - offsets[0], block.n_genes)
         return product(part, slice(start, stop))
 
-    n_values = block.data.size if isinstance(block, Csr) else block.size
     with quiet_blas():
-        return in_pieces(piece, block.shape[0], n_values * right.shape[1] // PRODUCTS_PER_VALUE)
+        return in_pieces(piece, block.shape[0], _n_values(block) * right.shape[1] // PRODUCTS_PER_VALUE)
 
 
 def _add_by_thread(
@@ -203,6 +209,19 @@ def _add_by_thread(
 
     for total in _by_thread(block, right, total_of)[1:]:
         out += total
+
+
+def _by_table_row(groups: Array, weights: Array, columns: Array | None, shape: tuple[int, ...]) -> Array:
+    """Order cells by group, then by the column of their largest sparse weight."""
+    keys, n_keys = groups, shape[0]
+    if columns is not None:
+        leading = columns[np.arange(len(groups)), np.argmax(weights, axis=1)]
+        keys, n_keys = groups * shape[1] + leading, shape[0] * shape[1]
+    return np.argsort(keys.astype(np.min_scalar_type(n_keys)), kind="stable")  # a radix sort, up to 16 bits
+
+
+def _n_values(block: Block) -> int:
+    return block.data.size if isinstance(block, Csr) else block.size
 
 
 def _is_thin(block: Block) -> bool:

@@ -28,24 +28,24 @@ def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 
 
 @kernel()
-def add_sums(
+def add_sparse_sums(
     values: Array,
-    genes: Array | None,
+    genes: Array,
     offsets: Array,
     cells: Array,
     groups: Array,
     weights: Array,
+    columns: Array | None,
     squared: bool,
     spare: Array,
     out: Array,
 ) -> None:
     """`cells` are sorted by group. Their first group may be another thread's last, so it goes to `spare`."""
-    i = 0
-    while i < cells.size:
+    for i in range(cells.size):
         cell, group = cells[i], groups[cells[i]]
         sums = spare if group == groups[cells[0]] else out[group]
-        row = values[offsets[cell] : offsets[cell + 1]]
-        if genes is not None and i + 2 * AHEAD < cells.size:  # short rows in no order would wait for memory
+        row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
+        if i + 2 * AHEAD < cells.size:  # short rows in no order would wait for memory
             later, soon = cells[i + 2 * AHEAD], cells[i + AHEAD]
             prefetch(offsets, later)
             prefetch(groups, later)
@@ -53,27 +53,58 @@ def add_sums(
             for entry in range(offsets[soon], offsets[soon] + 48, 16):
                 prefetch(values, entry)
                 prefetch(genes, entry)
-        # Four dense rows at once keep enough loads in flight to fill the memory bus.
-        four = genes is None and not squared and i + 3 < cells.size and groups[cells[i + 3]] == group
         for k in range(weights.shape[1]):
-            weight, total = weights[cell, k], sums[k]
-            if genes is not None:
-                where = genes[offsets[cell] : offsets[cell + 1]]
+            weight, total = weights[cell, k], sums[k if columns is None else columns[cell, k]]
+            if columns is None or weight != 0:
                 for j in range(row.size):
                     total[np.uint32(where[j])] += weight * row[j] * (row[j] if squared else 1.0)
-            elif four:
-                b, c, d = (
-                    values[offsets[cells[i + 1]] :],
-                    values[offsets[cells[i + 2]] :],
-                    values[offsets[cells[i + 3]] :],
-                )
-                p, q, r = weights[cells[i + 1], k], weights[cells[i + 2], k], weights[cells[i + 3], k]
-                for j in range(row.size):
-                    total[j] = total[j] + weight * row[j] + p * b[j] + q * c[j] + r * d[j]
-            else:
-                for j in range(row.size):
-                    total[j] += weight * row[j] * (row[j] if squared else 1.0)
-        i += 4 if four else 1
+
+
+@kernel()
+def add_dense_sums(
+    rows: Array,
+    cells: Array,
+    groups: Array,
+    weights: Array,
+    columns: Array | None,
+    squared: bool,
+    spare: Array,
+    out: Array,
+) -> None:
+    """Like `add_sparse_sums`. Rows queue up for each sum, since adding four at once fills the memory bus."""
+    width = spare.shape[0]
+    queued, lengths, factors = np.empty((width, 4), np.int64), np.zeros(width, np.int64), np.empty((width, 4))
+    for i in range(cells.size):
+        cell, group = cells[i], groups[cells[i]]
+        sums = spare if group == groups[cells[0]] else out[group]
+        for k in range(weights.shape[1]):
+            if columns is not None and weights[cell, k] == 0:
+                continue
+            column = k if columns is None else columns[cell, k]
+            queued[column, lengths[column]], factors[column, lengths[column]] = cell, weights[cell, k]
+            lengths[column] += 1
+            if lengths[column] == 4:
+                _add_rows(rows, queued[column], factors[column], 4, squared, sums[column])
+                lengths[column] = 0
+        if i + 1 == cells.size or groups[cells[i + 1]] != group:
+            for column in range(width):
+                if lengths[column]:
+                    _add_rows(rows, queued[column], factors[column], lengths[column], squared, sums[column])
+                    lengths[column] = 0
+
+
+@kernel()
+def _add_rows(rows: Array, cells: Array, weights: Array, count: int, squared: bool, total: Array) -> None:
+    if count == 4 and not squared:
+        a, b, c, d = rows[cells[0]], rows[cells[1]], rows[cells[2]], rows[cells[3]]
+        p, q, r, s = weights[0], weights[1], weights[2], weights[3]
+        for j in range(total.size):
+            total[j] = total[j] + p * a[j] + q * b[j] + r * c[j] + s * d[j]
+        return
+    for i in range(count):
+        row, weight = rows[cells[i]], weights[i]
+        for j in range(total.size):
+            total[j] += weight * row[j] * (row[j] if squared else 1.0)
 
 
 @kernel()
@@ -81,37 +112,58 @@ def subtract(
     values: Array,
     genes: Array | None,
     offsets: Array,
-    start: int,
-    stop: int,
+    cells: Array,
     groups: Array,
     weights: Array,
+    columns: Array | None,
     table: Array,
-    effect: Array,
     out: Array,
 ) -> None:
-    for cell in range(start, stop):
+    """A cell's terms are added four at a time, padded with weights of zero."""
+    terms, factors = np.zeros(weights.shape[1] + 4, np.int64), np.zeros(weights.shape[1] + 4)
+    zeros, partial, effect = np.zeros(out.shape[1]), np.zeros(out.shape[1]), np.zeros(out.shape[1])
+    for cell in cells:
         effects, row, result = table[groups[cell]], values[offsets[cell] : offsets[cell + 1]], out[cell]
-        weight, term = weights[cell, 0], effects[0]
-        if genes is None and weights.shape[1] == 1:  # the common case needs no buffer
-            for j in range(term.size):
-                result[j] = row[j] - weight * term[j]
+        count = 0
+        for k in range(weights.shape[1]):
+            terms[count], factors[count] = k if columns is None else columns[cell, k], weights[cell, k]
+            count += columns is None or weights[cell, k] != 0
+        for k in range(count, count + 4):
+            terms[k], factors[k] = terms[0], 0.0
+        if count == 1:  # the common case needs no buffer
+            p, a = factors[0], effects[terms[0]]
+            if genes is None:
+                for j in range(a.size):
+                    result[j] = row[j] - p * a[j]
+            else:
+                for j in range(a.size):
+                    result[j] = 0.0 - p * a[j]
+                where = genes[offsets[cell] : offsets[cell + 1]]
+                for j in range(row.size):
+                    result[np.uint32(where[j])] = row[j] - p * a[np.uint32(where[j])]
             continue
-        for j in range(effect.size):
-            effect[j] = weight * term[j]
-        for k in range(1, weights.shape[1]):
-            weight, term = weights[cell, k], effects[k]
-            for j in range(effect.size):
-                effect[j] += weight * term[j]
-        if genes is None:
-            for j in range(effect.size):
-                result[j] = row[j] - effect[j]
-        else:
+        for k in range(0, max(count, 1), 4):
+            a, b, c, d = (
+                effects[terms[k]],
+                effects[terms[k + 1]],
+                effects[terms[k + 2]],
+                effects[terms[k + 3]],
+            )
+            p, q, r, s = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
+            partial, effect = effect, partial  # a loop that reads and writes one array is not vectorised
+            before = partial if k else zeros
+            if genes is None and k + 4 >= count:
+                for j in range(a.size):
+                    result[j] = row[j] - (before[j] + p * a[j] + q * b[j] + r * c[j] + s * d[j])
+            else:
+                for j in range(a.size):
+                    effect[j] = before[j] + p * a[j] + q * b[j] + r * c[j] + s * d[j]
+        if genes is not None:
             for j in range(effect.size):
                 result[j] = 0.0 - effect[j]
             where = genes[offsets[cell] : offsets[cell + 1]]
             for j in range(row.size):
-                gene = np.uint32(where[j])
-                result[gene] = row[j] - effect[gene]
+                result[np.uint32(where[j])] = row[j] - effect[np.uint32(where[j])]
 
 
 @kernel(fastmath={"reassoc", "nsz"})

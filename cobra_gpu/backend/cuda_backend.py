@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from cobra_gpu.backend.blocks import Array, Block, Csr
+from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries
 from cobra_gpu.backend.card import Card
 from cobra_gpu.backend.choice import cuda
 from cobra_gpu.backend.interface import Backend
@@ -60,29 +60,34 @@ class Cuda(Backend):
     def synchronize(self) -> None:
         self.card.synchronize()
 
-    def add_sums(self, block: Block, groups: Array, weights: Array, squared: bool, out: Array) -> None:
-        (n_cells, n_genes), n_weights = block.shape, weights.shape[1]
+    def add_sums(self, block: Block, groups: Array, weights: Weights, squared: bool, out: Array) -> None:
+        weights, columns = entries(weights)
+        (n_cells, n_genes), width = block.shape, out.shape[1]
         gene_tiles = 1 if isinstance(block, Csr) else ceil(n_genes / THREADS)
-        wanted = max(1, min(THREAD_BLOCKS // gene_tiles, SPARE_VALUES // (n_weights * n_genes)))
+        wanted = max(1, min(THREAD_BLOCKS // gene_tiles, SPARE_VALUES // (width * n_genes)))
         segment = max(SHORTEST_SEGMENT, ceil(n_cells / wanted))
         n_segments = ceil(n_cells / segment)
 
         cells = self.xp.argsort(groups, stable=True)
         sorted_groups = self.xp.take(groups, cells)
-        spare = self.zeros((n_segments, n_weights, n_genes))
-        rest = cells, sorted_groups, weights, n_cells, n_genes, n_weights, segment, squared, spare, out
+        spare = self.zeros((n_segments, width, n_genes))
+        order, rest = (cells, sorted_groups, weights), (n_cells, n_genes, width, segment, squared, spare, out)
+        listed = *order, columns, weights.shape[1], *rest
         if isinstance(block, Csr):
-            self._launch("add_sparse_sums", block, (n_segments,), *self.stored(block), *rest)
+            self._launch("add_sparse_sums", block, (n_segments,), *self.stored(block), *listed)
+        elif columns is None:
+            self._launch("add_dense_sums", block, (gene_tiles, n_segments), block, *order, *rest)
         else:
-            self._launch("add_dense_sums", block, (gene_tiles, n_segments), block, *rest)
-        width = n_weights * n_genes
-        grid = (ceil(width / THREADS),)
-        self._launch("add_spares", block, grid, spare, sorted_groups, n_segments, segment, width, out)
+            self._launch("add_dense_sums_by_column", block, (gene_tiles, n_segments), block, *listed)
+        size = width * n_genes
+        grid = (ceil(size / THREADS),)
+        self._launch("add_spares", block, grid, spare, sorted_groups, n_segments, segment, size, out)
 
-    def subtract(self, block: Block, groups: Array, weights: Array, table: Array, out: Array) -> None:
+    def subtract(self, block: Block, groups: Array, weights: Weights, table: Array, out: Array) -> None:
+        weights, columns = entries(weights)
         (n_cells, n_genes), sparse = block.shape, isinstance(block, Csr)
         stored = self.stored(block) if sparse else (block, None, None)
-        rest = groups, weights, table, n_genes, weights.shape[1], sparse, out
+        rest = groups, weights, columns, table, n_genes, weights.shape[1], table.shape[1], sparse, out
         self._launch("subtract", block, (n_cells,), *stored, *rest)
 
     def survey(self, block: Block, out: Array) -> None:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cobra_gpu.backend.blocks import Array, Block, Csr
+from cobra_gpu.backend.blocks import Array, Block, Csr, Weights
 
 # A tile needs this many cells to pay for reading the other factor, or for adding to a genes x genes result.
 TILE_CELLS, SQUARE_TILE_CELLS = 64, 1024
@@ -87,11 +87,11 @@ class Backend(ABC):
     # Primitives
 
     @abstractmethod
-    def add_sums(self, block: Block, groups: Array, weights: Array, squared: bool, out: Array) -> None:
+    def add_sums(self, block: Block, groups: Array, weights: Weights, squared: bool, out: Array) -> None:
         """``out[groups[i], k] += weights[i, k] * block[i]``, or the squares of the block's values."""
 
     @abstractmethod
-    def subtract(self, block: Block, groups: Array, weights: Array, table: Array, out: Array) -> None:
+    def subtract(self, block: Block, groups: Array, weights: Weights, table: Array, out: Array) -> None:
         """``out[i] = block[i] - weights[i] @ table[groups[i]]``. A dense block may be its own `out`."""
 
     @abstractmethod

@@ -46,19 +46,41 @@ KERNEL add_dense_sums(const VALUE* values, const i64* cells, const i64* sorted_g
     }
 }
 
-// One thread block per segment, its threads across a row's entries.
+// The same for sparse weights: each of a cell's `n_weights` goes to one of `width` columns.
+KERNEL add_dense_sums_by_column(const VALUE* values, const i64* cells, const i64* sorted_groups,
+                                const double* weights, const int* columns, i64 n_weights, i64 n_cells,
+                                i64 n_genes, i64 width, i64 segment, i64 squared, double* spare, double* out) {
+    const i64 gene = (i64)blockIdx.x * THREADS + threadIdx.x;
+    if (gene >= n_genes) return;
+    const i64 start = blockIdx.y * segment, stop = start + segment < n_cells ? start + segment : n_cells;
+    for (i64 i = start; i < stop; i++) {
+        const i64 cell = cells[i], group = sorted_groups[i];
+        double* sums = group == sorted_groups[start] ? spare + blockIdx.y * width * n_genes
+                                                     : out + group * width * n_genes;
+        const double value = values[cell * n_genes + gene];
+        for (i64 k = cell * n_weights; k < (cell + 1) * n_weights; k++)
+            if (weights[k] != 0) sums[columns[k] * n_genes + gene] += weights[k] * value * (squared ? value : 1.0);
+    }
+}
+
+// One thread block per segment, its threads across a row's entries. `columns` is null for dense weights.
 KERNEL add_sparse_sums(const VALUE* values, const int* genes, const i64* offsets, const i64* cells,
-                       const i64* sorted_groups, const double* weights, i64 n_cells, i64 n_genes,
-                       i64 n_weights, i64 segment, i64 squared, double* spare, double* out) {
+                       const i64* sorted_groups, const double* weights, const int* columns, i64 n_weights,
+                       i64 n_cells, i64 n_genes, i64 width, i64 segment, i64 squared, double* spare,
+                       double* out) {
     const i64 start = blockIdx.x * segment, stop = start + segment < n_cells ? start + segment : n_cells;
     for (i64 i = start; i < stop; i++) {
         const i64 cell = cells[i], group = sorted_groups[i];
-        double* sums = group == sorted_groups[start] ? spare + blockIdx.x * n_weights * n_genes
-                                                     : out + group * n_weights * n_genes;
-        for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS) {
-            const double value = values[j];
-            for (i64 k = 0; k < n_weights; k++)
-                sums[k * n_genes + genes[j]] += weights[cell * n_weights + k] * value * (squared ? value : 1.0);
+        double* sums = group == sorted_groups[start] ? spare + blockIdx.x * width * n_genes
+                                                     : out + group * width * n_genes;
+        for (i64 k = 0; k < n_weights; k++) {
+            const double weight = weights[cell * n_weights + k];
+            if (columns && weight == 0) continue;
+            double* total = sums + (columns ? columns[cell * n_weights + k] : k) * n_genes;
+            for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS) {
+                const double value = values[j];
+                total[genes[j]] += weight * value * (squared ? value : 1.0);
+            }
         }
         __syncthreads();  // in the next row, another thread may hold the same gene
     }
@@ -84,20 +106,22 @@ KERNEL add_spares(const double* spare, const i64* sorted_groups, i64 n_segments,
 
 // The kernels below run one thread block per cell.
 
-__device__ inline double effect(const double* weights, const double* effects, i64 n_weights, i64 n_genes,
-                                i64 gene) {
-    double total = weights[0] * effects[gene];
+__device__ inline double effect(const double* weights, const int* columns, const double* effects, i64 n_weights,
+                                i64 n_genes, i64 gene) {
+    double total = 0;
 #pragma unroll 1
-    for (i64 k = 1; k < n_weights; k++) total += weights[k] * effects[k * n_genes + gene];
+    for (i64 k = 0; k < n_weights; k++)
+        if (!columns || weights[k] != 0) total += weights[k] * effects[(columns ? columns[k] : k) * n_genes + gene];
     return total;
 }
 
 KERNEL subtract(const VALUE* values, const int* genes, const i64* offsets, const i64* groups,
-                const double* weights, const double* table, i64 n_genes, i64 n_weights, i64 sparse,
-                VALUE* out) {
+                const double* weights, const int* columns, const double* table, i64 n_genes, i64 n_weights,
+                i64 width, i64 sparse, VALUE* out) {
     const i64 cell = blockIdx.x;
-    const double* own_weights = weights + cell * n_weights;
-    const double* effects = table + groups[cell] * n_weights * n_genes;
+    weights += cell * n_weights;
+    if (columns) columns += cell * n_weights;
+    const double* effects = table + groups[cell] * width * n_genes;
     VALUE* result = out + cell * n_genes;
     for (i64 first = threadIdx.x; first < n_genes; first += AHEAD * THREADS) {
         VALUE loaded[AHEAD];
@@ -109,13 +133,13 @@ KERNEL subtract(const VALUE* values, const int* genes, const i64* offsets, const
 #pragma unroll
         for (int a = 0; a < AHEAD; a++) {
             const i64 gene = first + a * THREADS;
-            if (gene < n_genes) result[gene] = loaded[a] - effect(own_weights, effects, n_weights, n_genes, gene);
+            if (gene < n_genes) result[gene] = loaded[a] - effect(weights, columns, effects, n_weights, n_genes, gene);
         }
     }
     if (!sparse) return;
     __syncthreads();  // the stored entries overwrite what other threads wrote for zeros
     for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS)
-        result[genes[j]] = values[j] - effect(own_weights, effects, n_weights, n_genes, genes[j]);
+        result[genes[j]] = values[j] - effect(weights, columns, effects, n_weights, n_genes, genes[j]);
 }
 
 KERNEL survey(const VALUE* values, const i64* offsets, double* out) {

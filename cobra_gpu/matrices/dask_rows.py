@@ -124,7 +124,7 @@ def _run(
     backend = plan.backend
     with backend.active():
         steps = [
-            replace(step, per_cell=tuple(map(backend.asarray, arrays)))
+            replace(step, per_cell=arrays).with_cells(backend.asarray)
             for step, arrays in zip(plan.steps, per_cell, strict=True)
         ]
         chunk = local_matrix(join_genes(pieces), backend)

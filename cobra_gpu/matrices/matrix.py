@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend import Array, Backend
+from cobra_gpu.backend import Array, Backend, SparseWeights, Weights
 from cobra_gpu.matrices.step import Step
 
 
@@ -45,7 +45,7 @@ class Matrix(ABC):
         self,
         groups: Array | None = None,
         n_groups: int = 1,
-        weights: Array | None = None,
+        weights: Weights | None = None,
         *,
         squared: bool = False,
     ) -> Array:
@@ -124,7 +124,7 @@ class Matrix(ABC):
         subset = self._then(Step(self.backend.take_genes, shared=shared))
         return replace(subset, shape=(self.shape[0], len(index)), gene_names=names)
 
-    def minus(self, table: Array, groups: Array | None = None, weights: Array | None = None) -> Self:
+    def minus(self, table: Array, groups: Array | None = None, weights: Weights | None = None) -> Self:
         """``X[i] - weights[i] @ table[groups[i]]``, which is dense. The table is groups x weights x genes."""
         per_cell = self._groups(groups), self._weights(weights)
         return self._then(
@@ -179,7 +179,10 @@ class Matrix(ABC):
             return self.backend.zeros(self.shape[:1], "int64")
         return self.backend.asarray(groups, "int64")
 
-    def _weights(self, weights: Array | None) -> Array:
+    def _weights(self, weights: Weights | None) -> Weights:
+        if isinstance(weights, SparseWeights):
+            columns = self.backend.asarray(weights.columns, "int32")
+            return SparseWeights(columns, self._floats(weights.values), weights.width)
         return self.backend.zeros((self.shape[0], 1)) + 1.0 if weights is None else self._floats(weights)
 
     def _describe_non_finite(self, totals: NDArray[Any]) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from cobra_gpu.backend import Array, Block
+from cobra_gpu.backend.blocks import map_arrays
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Step:
         return self.primitive(block, *self.per_cell, *self.shared, *out)
 
     def with_cells(self, pick: Callable[[Array], Array]) -> Self:
-        return replace(self, per_cell=tuple(map(pick, self.per_cell)))
+        return replace(self, per_cell=tuple(map_arrays(pick, array) for array in self.per_cell))
 
     def rows(self, start: int, stop: int) -> Self:
         return self.with_cells(lambda array: array[start:stop, ...])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 
-from cobra_gpu.backend import Csr
+from cobra_gpu.backend import Csr, SparseWeights
 from cobra_gpu.backend.blocks import concatenate, map_arrays, take_cells
 from tests import oracles
 
@@ -42,7 +42,7 @@ class Case:
         oracles.assert_parity(actual, expected, expected)
 
 
-@pytest.fixture(params=[(1, 1), (70, 129), (33, 1100)], ids=str)
+@pytest.fixture(params=[(1, 1), (70, 129), (33, 2100)], ids=str)
 def shape(request):
     return request.param
 
@@ -68,6 +68,26 @@ def test_subtract(case):
     out = case.backend.empty(case.values.shape, case.dtype)
     case.backend.subtract(case.block, *case.on_device(case.groups, case.weights, table), out)
     case.check(out, case.values - np.einsum("ik,ikg->ig", case.weights, table[case.groups]))
+
+
+def test_sparse_weights_are_the_dense_matrix_of_their_entries(case):
+    (n_cells, n_genes), width = case.values.shape, 7
+    columns = case.rng.integers(width, size=(n_cells, 6), dtype=np.int32)
+    weights = case.rng.normal(size=columns.shape) * (
+        case.rng.random(columns.shape) < case.rng.random((n_cells, 1))
+    )
+    dense = np.einsum("im,imk->ik", weights, np.eye(width)[columns])
+    per_cell = *case.on_device(case.groups), SparseWeights(*case.on_device(columns, weights), width)
+    table = case.rng.normal(size=(5, width, n_genes))
+    for squared in (False, True):
+        out = case.backend.zeros(table.shape)
+        case.backend.add_sums(case.block, *per_cell, squared, out)
+        case.check(
+            out, np.einsum("is,ik,ig->skg", np.eye(5)[case.groups], dense, case.values ** (1 + squared))
+        )
+    out = case.backend.empty(case.values.shape, case.dtype)
+    case.backend.subtract(case.block, *per_cell, *case.on_device(table), out)
+    case.check(out, case.values - np.einsum("ik,ikg->ig", dense, table[case.groups]))
 
 
 def test_survey(case):

@@ -50,7 +50,7 @@ class StrictArrays:
 
 def _through_cpu(name):
     def primitive(self, block, *arguments):
-        inner = [value if isinstance(value, int) else self.buffer(value) for value in arguments]
+        inner = [value if isinstance(value, int) else map_arrays(self.buffer, value) for value in arguments]
         result = getattr(cpu(), name)(map_arrays(self.buffer, block), *inner)
         return None if result is None else map_arrays(self.upload, result)
 
