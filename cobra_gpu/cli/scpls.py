@@ -46,7 +46,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from cobra_gpu.cli.job import open_job
     from cobra_gpu.cli.messages import logger
-    from cobra_gpu.methods.scpls.options import Options
+    from cobra_gpu.methods.scpls.settings import ScPLSSettings
     from cobra_gpu.pp._scpls_request import Request
 
     given = {name: value for name in FIT_OPTIONS if (value := getattr(arguments, name)) is not None}
@@ -57,7 +57,7 @@ def run(arguments: Namespace) -> None:
         size_factors=arguments.size_factors,
         normalize=arguments.normalize,
         result_key=arguments.result_key,
-        options=Options(**given),
+        options=ScPLSSettings(**given),
     )
     with open_job(arguments, compute_bound=True) as job:
         outcome = request.outcome(job.adata, job.source, job.target, job.matrix)

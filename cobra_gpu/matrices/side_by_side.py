@@ -29,12 +29,16 @@ class SideBySide:
         return self.backend.xp.concat(sums, axis=2)
 
     def matmul(self, right: Array) -> Array:
-        split = self.left.shape[1]
+        split, right = self.left.shape[1], self.backend.asarray(right)
         return self.left.matmul(right[:split, :]) + self.right.matmul(right[split:, :])
 
-    def gram(self, right: Array) -> Array:
-        product = self.matmul(right)
-        return self.backend.xp.concat([self.left.rmatmul(product), self.right.rmatmul(product)])
+    def gram(self, right: Array | None = None) -> Array:
+        xp, split = self.backend.xp, self.left.shape[1]
+        product = self.left.matmul(np.eye(split)) if right is None else self.matmul(right)
+        columns = xp.concat([self.left.rmatmul(product), self.right.rmatmul(product)])
+        if right is not None:
+            return columns
+        return xp.concat([columns, xp.concat([columns[split:, :].T, self.right.gram()])], axis=1)
 
     def require_finite(self, sums: Array) -> None:
         split = self.left.shape[1]

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from cobra_gpu.backend import Device
 from cobra_gpu.methods.scpls.logarithm import Normalize
-from cobra_gpu.methods.scpls.options import Method, Options
+from cobra_gpu.methods.scpls.settings import Method, ScPLSSettings
 from cobra_gpu.pp._scpls_request import Request
 from cobra_gpu.slots import Slot
 
@@ -26,10 +26,10 @@ def scpls(
     key_added: str | None = None,
     result_key: str = "scpls",
     method: Method = "fast",
-    max_factors: int = Options.max_factors,
-    chunk_size: int = Options.chunk_size,
-    max_iter: int = Options.max_iter,
-    tol: float = Options.tol,
+    max_factors: int = ScPLSSettings.max_factors,
+    chunk_size: int = ScPLSSettings.chunk_size,
+    max_iter: int = ScPLSSettings.max_iter,
+    tol: float = ScPLSSettings.tol,
     device: Device = "auto",
     rng: Any = 0,
     inplace: bool = True,
@@ -85,7 +85,7 @@ def scpls(
     - ``uns["cobra_log"]``: the slots that hold logarithms, if the values were counts.
     """
     source = Slot.of(layer)
-    options = Options(n_confounders, n_factors, method, max_factors, chunk_size, max_iter, tol, rng)
+    options = ScPLSSettings.pick(locals())
     request = Request(controls, targets, spike_ins, size_factors, normalize, result_key, options)
     with source.open(adata, device, compute_bound=True) as matrix:
         matrix.require_room()

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from cobra_gpu import __version__
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.metadata import on_host
 from cobra_gpu.methods.normalization import look_like_counts
-from cobra_gpu.methods.scpls import fitting
+from cobra_gpu.methods.scpls.correlation import spread
+from cobra_gpu.methods.scpls.fit import SOURCES, Model, fit, subtract
 from cobra_gpu.methods.scpls.logarithm import Normalize, logarithm, wants_logarithm
-from cobra_gpu.methods.scpls.model import SOURCES, Model, spread, subtract
-from cobra_gpu.methods.scpls.options import Options
+from cobra_gpu.methods.scpls.settings import ScPLSSettings
 from cobra_gpu.slots import GeneSet, Outcome, Slot, column, named_as_spike_ins, select_genes
 
 ROLES = ("control", "target", "constant", "unused")
@@ -47,7 +48,7 @@ class Request:
     size_factors: Any = None
     normalize: Normalize = "auto"
     result_key: str = "scpls"
-    options: Options = field(default_factory=Options)
+    options: ScPLSSettings = field(default_factory=ScPLSSettings)
 
     def __post_init__(self) -> None:
         if not isinstance(key := self.result_key, str) or not key or "/" in key:
@@ -64,7 +65,7 @@ class Request:
             )
         values = logarithm(matrix, size_factors, roles.spike_ins.mask) if counts else matrix
         fitted = values.genes(roles.used).cached()
-        model = fitting.fit(fitted, roles.controls.mask[roles.used], self.options)
+        model = fit(fitted, roles.controls.mask[roles.used], self.options)
         fields = self._fields(model, model.scores(fitted), roles)
         fields["uns"] = {
             self.result_key: self._record(model, roles, counts)
@@ -93,7 +94,7 @@ class Request:
             return None
         is_key = isinstance(self.size_factors, str)
         name = repr(self.size_factors) if is_key else "size_factors"
-        given = np.ravel(column(adata.obs, self.size_factors) if is_key else self.size_factors)
+        given = np.ravel(column(adata.obs, self.size_factors) if is_key else on_host(self.size_factors))
         if len(given) != adata.n_obs:
             raise ValueError(f"{name} has {len(given):,} values, but the matrix has {adata.n_obs:,} cells.")
         sizes = pd.to_numeric(pd.Series(given), errors="coerce").to_numpy(np.float64, na_value=np.nan)
@@ -124,7 +125,7 @@ class Request:
     def _record(self, model: Model, roles: Roles, counts: bool) -> dict[str, Any]:
         return {
             "version": __version__,
-            "method": self.options.method,
+            **self.options.record(),
             "normalize": "log" if counts else "none",
             "size_factors": self.size_factors is not None,
             "n_confounders": model.n_confounders,

@@ -65,7 +65,7 @@ def test_missing_controls_are_reported(capsys):
     [
         ("out.h5ad --controls SIRV", "No controls were found"),
         ("out.h5ad --controls ERCC- --n-confounders 13", "can carry at most 12"),
-        ("out.h5ad --controls ERCC- --n-factors -1", "n_factors must be at least 0"),
+        ("out.h5ad --controls ERCC- --n-factors -1", "must be a whole number of at least 0"),
         ("out.h5ad --controls ERCC- --size-factors sise", "The closest: 'size'"),
         ("out.h5ad --controls-file absent.txt", "absent.txt"),
         ("out.h5ad --controls-file in.h5ad", "in.h5ad is not UTF-8 text"),

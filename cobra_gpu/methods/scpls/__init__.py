@@ -1,13 +1,12 @@
-"""scPLS (Chen and Zhou 2017): remove hidden confounders, which control genes give away.
+"""scPLS (Chen and Zhou 2017): remove hidden confounders, which are identified by control genes.
 
 With each gene centred, a cell's controls are ``x = Lx z + e`` and its targets ``y = Ly z + Lu u + e``. The
 confounders ``z`` and the biological factors ``u`` are standard normal, and the noise is independent between
 genes. The corrected targets are ``y - Ly E[z | x, y]``.
 
-- `correlation`: the data, as a product with the genes' correlation matrix, which is never built.
-- `em`: the parameters, and the E and M steps.
-- `start`, `passes`, `sketch`: starting values, the iteration, and what keeps its passes few.
+- `settings`, `fit`, `estimator`: the options, the function that fits a `Model`, and the public class.
+- `correlation`: products with the genes' correlation matrix. Only these run on the device.
+- `em`, `start`, `passes`: the E and M steps, starting values, and the iteration.
 - `variants`: the paper's plain EM, EM-in-chunks and control-gene PCA.
 - `search`: the numbers of factors.
-- `fitting`, `model`, `estimator`: options to a fit, a fit to a correction, and the public class.
 """

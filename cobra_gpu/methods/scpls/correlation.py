@@ -1,6 +1,7 @@
-"""The data as the fit sees it: a product with the correlation matrix of the genes that vary, controls first.
+"""Products with the correlation matrix of the fitted genes: all that the fit needs of the data.
 
-Centring and scaling are applied to the thin factor, so sparse, streamed and Dask data stay as they are.
+A product takes and returns host arrays, and is one pass over the data on its device. Centring and scaling are
+applied to the thin factor, so sparse, streamed and Dask data stay as they are.
 """
 
 from dataclasses import dataclass
@@ -10,12 +11,18 @@ from typing import Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend import Array
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.matrices.side_by_side import SideBySide
 from cobra_gpu.methods.normalization import CANCELLATION
 
 Values: TypeAlias = Matrix | SideBySide
+Floats: TypeAlias = NDArray[np.float64]
+
+MAX_SQUARE_GENES = 4096  # 134 MB
+# Building the whole matrix costs about as much as products with a tenth of its columns, and a pass costs at
+# least as much as a few columns.
+SQUARE_COST, LEAST_COLUMNS = 0.1, 8
+SMALL_SQUARE = 512  # genes whose square takes less time to multiply than a pass takes to start
 
 
 @dataclass(frozen=True)
@@ -23,8 +30,8 @@ class Genes:
     """The columns of a matrix that are fitted, controls first, with their means and standard deviations."""
 
     columns: NDArray[np.intp]
-    means: NDArray[np.float64]
-    deviations: NDArray[np.float64]
+    means: Floats
+    deviations: Floats
     n_controls: int
 
     @classmethod
@@ -41,28 +48,43 @@ class Genes:
 
 
 class Correlation:
-    def __init__(self, values: Values, genes: Genes) -> None:
-        self.backend = values.backend
-        self.n_cells, self.n_genes, self.n_controls = values.shape[0], len(genes.columns), genes.n_controls
-        self._values, self._genes = values, genes
-        rows = np.full(values.shape[1], self.n_genes)  # a gene that is left out gets an added row of zeros
-        rows[genes.columns] = np.arange(self.n_genes)
-        self._rows, self._columns = self.backend.asarray(rows), self.backend.asarray(genes.columns)
-        self._means = self.backend.asarray(genes.means[:, None])
-        self._deviations = self.backend.asarray(genes.deviations[:, None])
+    """Multiplies by passes at first. Once they have cost as much as the whole matrix would, it builds that."""
 
-    def times(self, weights: Array) -> Array:
-        """Multiply, in one pass over the data."""
-        if not weights.shape[1]:
+    def __init__(self, values: Values, genes: Genes) -> None:
+        self.n_cells, self.n_genes, self.n_controls = values.shape[0], len(genes.columns), genes.n_controls
+        self._values, self._genes, self._columns_spent = values, genes, 0
+        self._square_pays = values.shape[1] <= min(MAX_SQUARE_GENES, max(self.n_cells, SMALL_SQUARE))
+
+    def times(self, weights: Floats) -> Floats:
+        if not weights.size:
             return weights
-        xp, weights = self.backend.xp, weights / self._deviations
-        spread = xp.take(xp.concat([weights, xp.zeros_like(weights[:1, :])]), self._rows, axis=0)
-        raw = xp.take(self._values.gram(spread), self._columns, axis=0) / self.n_cells
-        return (raw - self._means * (self._means.T @ weights)) / self._deviations
+        self._columns_spent += max(weights.shape[1], LEAST_COLUMNS)
+        if self._square_pays and self._columns_spent > SQUARE_COST * self._values.shape[1]:
+            return self._square @ weights
+        genes, values = self._genes, self._values
+        scaled = weights / genes.deviations[:, None]
+        right = spread(scaled, genes.columns, values.shape[1])
+        raw = values.backend.to_host(values.gram(right))[genes.columns] / self.n_cells
+        return (raw - np.outer(genes.means, genes.means @ scaled)) / genes.deviations[:, None]
 
     @cached_property
     def controls(self) -> "Correlation":
-        """That of the controls alone. They are few, so they are kept at hand."""
+        """The correlations of the controls alone."""
         genes, q = self._genes, self.n_controls
         alone = Genes(np.arange(q), genes.means[:q], genes.deviations[:q], q)
         return Correlation(self._values.genes(genes.columns[:q]).cached(), alone)
+
+    @cached_property
+    def _square(self) -> Floats:
+        genes, values = self._genes, self._values
+        square = values.backend.to_host(values.gram())[np.ix_(genes.columns, genes.columns)]
+        square -= np.outer(self.n_cells * genes.means, genes.means)
+        square /= np.outer(self.n_cells * genes.deviations, genes.deviations)
+        return square
+
+
+def spread(rows: Floats, positions: NDArray[np.intp], n_genes: int) -> Floats:
+    """Put some genes' rows in their places among zeros."""
+    result = np.zeros((n_genes, *rows.shape[1:]))
+    result[positions] = rows
+    return result

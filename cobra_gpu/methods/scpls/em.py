@@ -8,10 +8,10 @@ as ``S B``, the genes' correlation matrix times a few columns.
 import math
 from dataclasses import dataclass, replace
 
-from array_api_compat import array_namespace, device
+import numpy as np
 
-from cobra_gpu.backend import Array
 from cobra_gpu.methods.eigen import Operator
+from cobra_gpu.methods.scpls.correlation import Floats
 
 # The likelihood is unbounded where a factor can copy a gene, so the noise needs a floor.
 MIN_NOISE = 1e-6
@@ -21,8 +21,8 @@ MIN_NOISE = 1e-6
 class Parameters:
     """Loadings (genes x factors, confounders first) and noise variances of standardised genes."""
 
-    loadings: Array
-    noise: Array
+    loadings: Floats
+    noise: Floats
     n_controls: int
     n_confounders: int
 
@@ -36,24 +36,22 @@ class Parameters:
 class Posterior:
     """The factors of a cell ``w`` are normal, with mean ``w @ weights`` and this covariance."""
 
-    weights: Array
-    covariance: Array
+    weights: Floats
+    covariance: Floats
 
 
 @dataclass(frozen=True)
 class Moments:
     """The means over cells of ``E[w f']`` (genes x factors) and of ``E[f f']``."""
 
-    cross: Array
-    second: Array
+    cross: Floats
+    second: Floats
 
 
-def posterior(loadings: Array, noise: Array) -> Posterior:
+def posterior(loadings: Floats, noise: Floats) -> Posterior:
     """Invert ``L L' + psi`` by Woodbury's identity, which needs only a factors x factors inverse."""
-    xp = array_namespace(loadings)
     scaled = loadings / noise[:, None]
-    identity = xp.eye(loadings.shape[1], dtype=loadings.dtype, device=device(loadings))
-    covariance = xp.linalg.inv(identity + loadings.T @ scaled)
+    covariance = np.linalg.inv(np.eye(loadings.shape[1]) + loadings.T @ scaled)
     return Posterior(scaled @ covariance, covariance)
 
 
@@ -70,23 +68,21 @@ def log_likelihood(parameters: Parameters, factors: Posterior, moments: Moments)
     hardly touched by the rounding error of the posterior, which is large where a gene has almost no noise.
     """
     loadings, noise = parameters.loadings, parameters.noise
-    xp = array_namespace(noise)
-    log_determinant = xp.sum(xp.log(noise)) - xp.linalg.slogdet(factors.covariance).logabsdet
+    log_determinant = np.sum(np.log(noise)) - np.linalg.slogdet(factors.covariance).logabsdet
     of_means = moments.second - factors.covariance
-    residual = 1 + xp.vecdot(loadings, loadings @ of_means - 2 * moments.cross)
-    quadratic = xp.sum(residual / noise) + xp.linalg.trace(of_means)
+    residual = 1 + np.vecdot(loadings, loadings @ of_means - 2 * moments.cross)
+    quadratic = np.sum(residual / noise) + np.linalg.trace(of_means)
     return -(noise.shape[0] * math.log(2 * math.pi) + float(log_determinant + quadratic)) / 2
 
 
 def maximize_plain(parameters: Parameters, moments: Moments) -> Parameters:
     """Take the paper's M step: regress the controls on ``z``, and the targets on ``z`` and ``u``."""
-    xp = array_namespace(moments.cross)
     q, kz = parameters.n_controls, parameters.n_confounders
-    controls = moments.cross[:q, :kz] @ xp.linalg.inv(moments.second[:kz, :kz])
-    loadings = moments.cross @ xp.linalg.inv(moments.second)
+    controls = moments.cross[:q, :kz] @ np.linalg.inv(moments.second[:kz, :kz])
+    loadings = moments.cross @ np.linalg.inv(moments.second)
     loadings[:q, :kz] = controls
     loadings[:q, kz:] = 0.0
-    return _with_noise(parameters, loadings, explained=xp.vecdot(loadings, moments.cross))
+    return _with_noise(parameters, loadings, explained=np.vecdot(loadings, moments.cross))
 
 
 def maximize(parameters: Parameters, moments: Moments) -> Parameters:
@@ -94,46 +90,42 @@ def maximize(parameters: Parameters, moments: Moments) -> Parameters:
 
     The likelihood is almost flat along those directions, which costs plain EM thousands of steps.
     """
-    xp = array_namespace(moments.cross)
-    loadings = moments.cross @ xp.linalg.inv(xp.linalg.cholesky(moments.second)).T
+    loadings = moments.cross @ np.linalg.inv(np.linalg.cholesky(moments.second)).T
     return constrain(replace(parameters, loadings=loadings))
 
 
 def constrain(parameters: Parameters) -> Parameters:
     """Call ``z`` the factors that load most on the controls, and take ``u`` off the controls."""
-    xp = array_namespace(parameters.loadings)
     kz = parameters.n_confounders
     if kz and parameters.n_factors:
         axes = control_axes(parameters)[1]
         # Any basis of each block would do. The nearest to the old one lets the loadings settle.
         blocks = [axes[:, :kz] @ _polar(axes[:kz, :kz]).T, axes[:, kz:] @ _polar(axes[kz:, kz:]).T]
-        loadings = parameters.loadings @ xp.concat(blocks, axis=1)
+        loadings = parameters.loadings @ np.hstack(blocks)
     else:
-        loadings = xp.asarray(parameters.loadings, copy=True)
+        loadings = parameters.loadings.copy()
     loadings[: parameters.n_controls, kz:] = 0.0
-    return _with_noise(parameters, loadings, explained=xp.vecdot(loadings, loadings))
+    return _with_noise(parameters, loadings, explained=np.vecdot(loadings, loadings))
 
 
-def control_axes(parameters: Parameters) -> tuple[Array, Array]:
+def control_axes(parameters: Parameters) -> tuple[Floats, Floats]:
     """Return the controls' signal-to-noise ratio on each axis of the factors, best first, and the axes."""
-    xp = array_namespace(parameters.loadings)
     controls = parameters.loadings[: parameters.n_controls, :]
-    ratios, axes = xp.linalg.eigh(controls.T @ (controls / parameters.noise[: parameters.n_controls, None]))
-    return xp.flip(ratios), xp.flip(axes, axis=1)
+    ratios, axes = np.linalg.eigh(controls.T @ (controls / parameters.noise[: parameters.n_controls, None]))
+    return ratios[::-1], axes[:, ::-1]
 
 
 def distance(old: Parameters, new: Parameters) -> float:
     """The largest change in a loading or in the logarithm of a noise variance."""
-    xp = array_namespace(old.noise)
-    moves = [xp.reshape(new.loadings - old.loadings, (-1,)), xp.log(new.noise / old.noise)]
-    return float(xp.max(xp.abs(xp.concat(moves))))
+    moves = new.loadings - old.loadings, np.log(new.noise / old.noise)
+    return max(float(np.abs(move).max(initial=0)) for move in moves)
 
 
-def _polar(matrix: Array) -> Array:
-    left, _, right = array_namespace(matrix).linalg.svd(matrix)
+def _polar(matrix: Floats) -> Floats:
+    left, _, right = np.linalg.svd(matrix)
     return left @ right
 
 
-def _with_noise(parameters: Parameters, loadings: Array, explained: Array) -> Parameters:
-    noise = array_namespace(explained).maximum(1 - explained, MIN_NOISE)
+def _with_noise(parameters: Parameters, loadings: Floats, explained: Floats) -> Parameters:
+    noise = np.maximum(1 - explained, MIN_NOISE)
     return replace(parameters, loadings=loadings, noise=noise)

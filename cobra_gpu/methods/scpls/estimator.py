@@ -1,22 +1,22 @@
 """scPLS for arrays."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from cobra_gpu.backend import Device
+from cobra_gpu.backend import Array, Device
 from cobra_gpu.matrices import Matrix, open_matrix
 from cobra_gpu.matrices.side_by_side import SideBySide
-from cobra_gpu.methods.scpls import fitting
-from cobra_gpu.methods.scpls.model import SOURCES, Model, subtract
-from cobra_gpu.methods.scpls.options import Method, Options
+from cobra_gpu.methods.messages import warn
+from cobra_gpu.methods.scpls.fit import SOURCES, Model, fit, subtract
+from cobra_gpu.methods.scpls.settings import Method, ScPLSSettings
+from cobra_gpu.methods.settings import Estimator, Seed
 
 
-class ScPLS:
+class ScPLS(Estimator):
     """Remove hidden confounders from target genes, with the help of control genes.
 
     `targets` and `controls` are cells x genes matrices of the same cells: dense or sparse, on the host, on a GPU,
@@ -82,25 +82,23 @@ class ScPLS:
         n_factors: int | None = None,
         *,
         method: Method = "fast",
-        max_factors: int = Options.max_factors,
-        chunk_size: int = Options.chunk_size,
-        max_iter: int = Options.max_iter,
-        tol: float = Options.tol,
+        max_factors: int = ScPLSSettings.max_factors,
+        chunk_size: int = ScPLSSettings.chunk_size,
+        max_iter: int = ScPLSSettings.max_iter,
+        tol: float = ScPLSSettings.tol,
         device: Device = "auto",
-        rng: Any = 0,
+        rng: Seed = 0,
     ) -> None:
-        self.n_confounders, self.n_factors, self.method = n_confounders, n_factors, method
-        self.max_factors, self.chunk_size, self.max_iter, self.tol = max_factors, chunk_size, max_iter, tol
-        self.device, self.rng = device, rng
+        self._store(locals())
         self._model: Model | None = None
 
-    def fit(self, targets: Any, controls: Any) -> Self:
+    def fit(self, targets: Array, controls: Array) -> Self:
         """Estimate the model, and set the attributes."""
         with _open(targets, controls, self.device) as both:
             self._fit(both)
         return self
 
-    def transform(self, targets: Any, controls: Any) -> Any:
+    def transform(self, targets: Array, controls: Array) -> Array:
         """Correct any cells, given the fitted genes in the fitted order.
 
         Returns
@@ -118,7 +116,7 @@ class ScPLS:
             confounders = self._model.scores(both)[:, : self.n_confounders_]
             return subtract(both.right, confounders, self.confounder_loadings_).collect()
 
-    def fit_transform(self, targets: Any, controls: Any) -> Any:
+    def fit_transform(self, targets: Array, controls: Array) -> Array:
         """`fit`, then `transform` of the same cells."""
         with _open(targets, controls, self.device) as both:
             both.right.require_room()
@@ -126,9 +124,9 @@ class ScPLS:
             return subtract(both.right, self.confounders_, self.confounder_loadings_).collect()
 
     def _fit(self, both: SideBySide) -> None:
-        options = Options(**{name: getattr(self, name) for name in Options.__dataclass_fields__})
+        settings = ScPLSSettings.pick(self.get_params())
         q, values = both.left.shape[1], both.cached()
-        self._model = model = fitting.fit(values, np.arange(both.shape[1]) < q, options)
+        self._model = model = fit(values, np.arange(both.shape[1]) < q, settings)
         self._control_genes, self._target_genes = _genes(both.left), _genes(both.right)
         self.n_confounders_, self.n_factors_ = model.n_confounders, model.n_factors
         self.confounders_, self.factors_ = np.hsplit(model.scores(values), [model.n_confounders])
@@ -140,12 +138,11 @@ class ScPLS:
         self.variance_shares_ = pd.DataFrame(model.shares()[q:], self._target_genes, SOURCES)
         self.support_, self.bic_ = model.support, model.bic
         self.log_likelihood_, self.converged_ = model.log_likelihood, model.converged
-        for note in model.notes:
-            warnings.warn(note, stacklevel=3)
+        warn(model.notes)
 
 
 @contextmanager
-def _open(targets: Any, controls: Any, device: Device) -> Iterator[SideBySide]:
+def _open(targets: Array, controls: Array, device: Device) -> Iterator[SideBySide]:
     if getattr(controls, "shape", ())[1:] == (0,):
         raise ValueError("No controls were given: the matrix of controls has no genes.")
     with (

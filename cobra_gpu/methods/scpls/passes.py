@@ -1,4 +1,11 @@
-"""Iterate to the maximum of the likelihood, in few passes over the data."""
+"""Iterate to the maximum of the likelihood, in few passes over the data.
+
+An EM step is a step of subspace iteration, which is slow when the last factor kept is hardly stronger than the
+first one left out, as on most real data. So each pass multiplies the correlation matrix ``S`` by an orthonormal
+basis ``Q`` of the weights and of a few spare directions, and many steps are taken on Nystrom's approximation
+``S Q inv(Q' S Q) Q' S``, the sketch. It is at most ``S`` and equals it on ``Q``, so its likelihood is a lower
+bound that is exact at the current parameters: raising it raises the true one.
+"""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cobra_gpu.methods.eigen import Operator
-from cobra_gpu.methods.scpls.correlation import Correlation
+from cobra_gpu.methods.scpls.correlation import Correlation, Floats
 from cobra_gpu.methods.scpls.em import (
     Parameters,
     Posterior,
@@ -17,12 +24,12 @@ from cobra_gpu.methods.scpls.em import (
     maximize,
     posterior,
 )
-from cobra_gpu.methods.scpls.sketch import sketch
 
 MIN_SPARE = 10
 # A step on the sketch costs about as much as a pass over this many cells.
 CELLS_PER_STEP = 300
 MAX_STEPS = 50
+MIN_EIGENVALUE = 1e-6  # noise alone has eigenvalues near 1; raising those near 0 only lowers the bound
 
 
 @dataclass(frozen=True)
@@ -60,18 +67,27 @@ def fast_passes(data: Correlation, parameters: Parameters, rng: np.random.Genera
     """Take the rotating M step; where cells are many, take it repeatedly on a sketch of each pass."""
     n_steps = min(data.n_cells // CELLS_PER_STEP, MAX_STEPS)
     n_spare = max(MIN_SPARE, parameters.loadings.shape[1])  # the further down the spectrum, the denser it is
-    spare = data.backend.asarray(rng.standard_normal((data.n_genes, n_spare)))
+    spare = rng.standard_normal((data.n_genes, n_spare))
     correlation: Operator = data.times
     while True:
         if n_steps > 1:
-            stand_in = sketch(data.times, parameters, spare)
-            correlation, spare = stand_in.times, stand_in.spare
+            correlation, spare = _sketch(data, parameters, spare)
         factors = posterior(parameters.loadings, parameters.noise)
         moments = expect(factors, correlation)
         updated = maximize(parameters, moments)
         change = distance(parameters, updated)
         yield Pass(parameters, factors, log_likelihood(parameters, factors, moments), change)
         parameters = _refine(updated, correlation, n_steps - 1, tol=change / 10)
+
+
+def _sketch(data: Correlation, parameters: Parameters, spare: Floats) -> tuple[Operator, Floats]:
+    """Return the product with a sketch that is exact along the weights, and the next spare directions."""
+    deviation = np.sqrt(parameters.noise)[:, None]
+    basis = np.linalg.qr(np.hstack([parameters.loadings, spare]) / deviation).Q / deviation
+    product = data.times(basis)
+    values, vectors = np.linalg.eigh(basis.T @ product)
+    root = product @ (vectors / np.sqrt(np.maximum(values, MIN_EIGENVALUE)))
+    return lambda weights: root @ (root.T @ weights), product[:, parameters.loadings.shape[1] :]
 
 
 def _refine(parameters: Parameters, correlation: Operator, n_steps: int, tol: float) -> Parameters:

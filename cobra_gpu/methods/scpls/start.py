@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from cobra_gpu.backend import Array
+from cobra_gpu.backend import cpu
 from cobra_gpu.methods.eigen import subspace_iteration
-from cobra_gpu.methods.scpls.correlation import Correlation
+from cobra_gpu.methods.scpls.correlation import Correlation, Floats
 from cobra_gpu.methods.scpls.em import MIN_NOISE, Parameters
 
 OVERSAMPLING = 8
@@ -20,25 +20,24 @@ SHIFT = 0.5
 
 def start(data: Correlation, n_confounders: int, n_factors: int, rng: np.random.Generator) -> Parameters:
     """Return the parameters that every fit at given numbers of factors starts from."""
-    xp = data.backend.xp
     loadings = data.times(control_components(data, n_confounders, rng))
-    noise = xp.maximum(1 - xp.vecdot(loadings, loadings), MIN_START_NOISE)
+    noise = np.maximum(1 - np.vecdot(loadings, loadings), MIN_START_NOISE)
     parameters = Parameters(loadings, noise, data.n_controls, n_confounders)
     if not n_factors:
         return parameters
     width = n_factors + OVERSAMPLING
     _, biology = residual_factors(data, parameters, rng, width=width, n_passes=START_PASSES, controls=False)
-    return replace(parameters, loadings=xp.concat([loadings, biology[:, :n_factors]], axis=1))
+    return replace(parameters, loadings=np.concatenate([loadings, biology[:, :n_factors]], axis=1))
 
 
-def control_components(data: Correlation, count: int, rng: np.random.Generator, n_passes: int = 5) -> Array:
+def control_components(data: Correlation, count: int, rng: np.random.Generator, n_passes: int = 5) -> Floats:
     """Return the weights (genes x `count`) that give the controls' leading PCs, with unit variance."""
-    xp, weights = data.backend.xp, data.backend.zeros((data.n_genes, count))
+    weights = np.zeros((data.n_genes, count))
     if not count:
         return weights
-    probes = data.backend.asarray(rng.standard_normal((data.n_controls, count + OVERSAMPLING)))
-    variances, axes = subspace_iteration(data.controls.times, probes, n_passes, data.backend)
-    weights[: data.n_controls, :] = axes[:, :count] / xp.sqrt(xp.maximum(variances[:count], MIN_NOISE))
+    probes = rng.standard_normal((data.n_controls, count + OVERSAMPLING))
+    variances, axes = subspace_iteration(data.controls.times, probes, n_passes, cpu())
+    weights[: data.n_controls, :] = axes[:, :count] / np.sqrt(np.maximum(variances[:count], MIN_NOISE))
     return weights
 
 
@@ -50,25 +49,24 @@ def residual_factors(
     width: int,
     n_passes: int,
     controls: bool,
-) -> tuple[Array, Array]:
+) -> tuple[Floats, Floats]:
     """Find the `width` strongest factors that `parameters` lack, on the targets or on the `controls` too.
 
     Returns their variances in units of the noise, largest first, and their best loadings at that noise.
     """
-    xp = data.backend.xp
     first = 0 if controls else data.n_controls
-    deviation = xp.sqrt(parameters.noise[first:])[:, None]
+    deviation = np.sqrt(parameters.noise[first:])[:, None]
 
-    def on_all_genes(columns: Array) -> Array:
-        return xp.concat([data.backend.zeros((first, columns.shape[1])), columns])
+    def on_all_genes(columns: Floats) -> Floats:
+        return np.concatenate([np.zeros((first, columns.shape[1])), columns])
 
-    def shifted_residual(vectors: Array) -> Array:
+    def shifted_residual(vectors: Floats) -> Floats:
         weights = on_all_genes(vectors / deviation)
         residual = data.times(weights) - parameters.loadings @ (parameters.loadings.T @ weights)
         return residual[first:, :] / deviation - SHIFT * vectors
 
-    probes = data.backend.asarray(rng.standard_normal((data.n_genes - first, width)))
-    values, axes = subspace_iteration(shifted_residual, probes, n_passes, data.backend)
+    probes = rng.standard_normal((data.n_genes - first, width))
+    values, axes = subspace_iteration(shifted_residual, probes, n_passes, cpu())
     variances = values + SHIFT
     # A factor that starts at zero stays there, so the weakest still get some loading.
-    return variances, on_all_genes(deviation * axes * xp.sqrt(xp.maximum(variances - 1, 0.01)))
+    return variances, on_all_genes(deviation * axes * np.sqrt(np.maximum(variances - 1, 0.01)))

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 import numpy as np
-from array_api_compat import array_namespace
+from numpy.typing import NDArray
 
-from cobra_gpu.backend import Array
 from cobra_gpu.methods.scpls import em
 from cobra_gpu.methods.scpls.correlation import Correlation
 from cobra_gpu.methods.scpls.passes import Fit, Pass
@@ -34,10 +33,9 @@ def chunked_passes(
     """
     controls, targets = np.arange(data.n_controls), rng.permutation(np.arange(data.n_controls, data.n_genes))
     parts = np.array_split(targets, -(-len(targets) // chunk_size))
-    chunks = [data.backend.asarray(np.concatenate([controls, part])) for part in parts]
-    unshuffle = data.backend.asarray(np.argsort(np.concatenate([controls, targets])))
+    chunks = [np.concatenate([controls, part]) for part in parts]
     while True:
-        factors = _mean_posterior(parameters, chunks, unshuffle)
+        factors = _mean_posterior(parameters, chunks)
         updated = em.maximize_plain(parameters, em.expect(factors, data.times))
         yield Pass(parameters, factors, _log_likelihood(data, parameters), em.distance(parameters, updated))
         parameters = updated
@@ -46,23 +44,21 @@ def chunked_passes(
 def control_pca(data: Correlation, n_confounders: int, rng: np.random.Generator) -> Fit:
     """Take the controls' principal components for the confounders: an E step with no uncertainty."""
     weights = control_components(data, n_confounders, rng, PCA_PASSES)
-    factors = em.Posterior(weights, data.backend.zeros((n_confounders, n_confounders)))
+    factors = em.Posterior(weights, np.zeros((n_confounders, n_confounders)))
     loadings = em.expect(factors, data.times).cross  # the regression on uncorrelated scores of variance 1
-    blank = em.Parameters(loadings, data.backend.zeros((data.n_genes,)), data.n_controls, n_confounders)
+    blank = em.Parameters(loadings, np.zeros((data.n_genes,)), data.n_controls, n_confounders)
     parameters = em.constrain(blank)
     return Fit(parameters, factors, (_log_likelihood(data, parameters),), converged=True)
 
 
-def _mean_posterior(parameters: em.Parameters, chunks: list[Array], unshuffle: Array) -> em.Posterior:
+def _mean_posterior(parameters: em.Parameters, chunks: list[NDArray[np.intp]]) -> em.Posterior:
     """The posterior mean is linear in the cell, so the mean over chunks is again one matrix of weights."""
-    xp, q = array_namespace(parameters.noise), parameters.n_controls
-    each = [
-        em.posterior(xp.take(parameters.loadings, chunk, axis=0), xp.take(parameters.noise, chunk))
-        for chunk in chunks
-    ]
-    of_controls = sum(part.weights[:q, :] for part in each)
-    weights = xp.take(xp.concat([of_controls, *(part.weights[q:, :] for part in each)]), unshuffle, axis=0)
-    return em.Posterior(weights / len(each), sum(part.covariance for part in each) / len(each))
+    weights, covariance = np.zeros_like(parameters.loadings), np.zeros((parameters.loadings.shape[1],) * 2)
+    for chunk in chunks:
+        part = em.posterior(parameters.loadings[chunk], parameters.noise[chunk])
+        weights[chunk] += part.weights
+        covariance += part.covariance
+    return em.Posterior(weights / len(chunks), covariance / len(chunks))
 
 
 def _log_likelihood(data: Correlation, parameters: em.Parameters) -> float:

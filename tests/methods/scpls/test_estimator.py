@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.base import clone
 
 import cobra_gpu as cg
 from tests.methods.scpls import cases
@@ -163,11 +164,11 @@ def spoiled(values, value):
         ),
         ({"n_factors": 61}, TARGETS, CONTROLS, "only 60 target genes"),
         ({"n_confounders": 2, "n_factors": 7}, TARGETS[:10], CONTROLS[:10], "at least 11 cells"),
-        ({"n_confounders": -1}, TARGETS, CONTROLS, "n_confounders must be at least 0"),
-        ({"n_factors": 1.5}, TARGETS, CONTROLS, "n_factors must be a whole number"),
-        ({"method": "EM"}, TARGETS, CONTROLS, "method must be"),
+        ({"n_confounders": -1}, TARGETS, CONTROLS, "n_confounders= must be a whole number of at least 0"),
+        ({"n_factors": 1.5}, TARGETS, CONTROLS, "n_factors= must be a whole number"),
+        ({"method": "EM"}, TARGETS, CONTROLS, "method= must be"),
         ({"method": "pca", "n_factors": 2}, TARGETS, CONTROLS, "no biological factors"),
-        ({"tol": np.nan}, TARGETS, CONTROLS, "tol must be"),
+        ({"tol": np.nan}, TARGETS, CONTROLS, "tol= must be"),
     ],
 )
 def test_bad_input_is_refused_by_its_cause(options, targets, controls, message):
@@ -186,3 +187,25 @@ def test_transform_refuses_what_was_not_fitted():
         model.transform(targets.iloc[:, ::-1], CONTROLS)
     with pytest.raises(ValueError, match="NaN or infinity"):
         model.transform(targets, spoiled(CONTROLS, np.nan))
+
+
+def test_scikit_learn_can_clone_it():
+    model = cg.ScPLS(2, 3, tol=1e-3, rng=5).fit(TARGETS, CONTROLS)
+    twin = clone(model)
+    assert twin.get_params() == model.get_params()
+    assert not hasattr(twin, "noise_")
+    assert twin.set_params(n_factors=4).fit(TARGETS, CONTROLS).n_factors_ == 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"chunk_size": 9}, "chunk_size= has no effect"),
+        ({"n_confounders": 2, "n_factors": 3, "max_factors": 9}, "max_factors= has no effect"),
+        ({"n_confounders": 2, "method": "pca", "tol": 1, "rng": 3}, "^tol= has no effect"),
+    ],
+)
+def test_an_option_with_no_effect_warns_at_the_callers_line(options, message):
+    with pytest.warns(UserWarning, match=message) as caught:
+        cg.ScPLS(**options).fit(TARGETS, CONTROLS)
+    assert [each.filename for each in caught] == [__file__]

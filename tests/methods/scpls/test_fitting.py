@@ -26,7 +26,8 @@ def assert_never_falls(trace):
 @pytest.mark.parametrize("method", ["fast", "em", "chunks", "pca"])
 def test_likelihood_is_the_dense_gaussians(tier, method):
     targets, controls = simulate()
-    options = {"method": method, "chunk_size": 25, "max_iter": 15, "device": tier}
+    options = {"method": method, "device": tier} | ({} if method == "pca" else {"max_iter": 15})
+    options |= {"chunk_size": 25} if method == "chunks" else {}
     model = cg.ScPLS(2, 0 if method == "pca" else 3, **options).fit(targets, controls)
     assert model.log_likelihood_[-1] == pytest.approx(
         cases.log_likelihood(model, targets, controls), rel=1e-12
