@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend
-from cobra_gpu.backend.kmeans import indicators, squared_distances
+from cobra_gpu.backend.kmeans import indicators
 
-TILE_VALUES = 1 << 18
+TILE = 256
+"""The side of a tile of distances, which then stays in a core's cache."""
 
 
 def silhouettes(points: Array, labels: NDArray[Any], backend: Backend) -> NDArray[np.float64]:
@@ -30,15 +31,28 @@ def silhouettes(points: Array, labels: NDArray[Any], backend: Backend) -> NDArra
 
 
 def _total_distances(points: Array, codes: NDArray[Any], backend: Backend) -> NDArray[np.float64]:
-    """Points x clusters: the sum of the distances to the cluster's members."""
-    xp, n_points = backend.xp, len(codes)
-    points = points - xp.mean(points, axis=0)
-    members = indicators(backend.asarray(codes, "int64"), int(codes.max()) + 1, backend)
-    # A square root would magnify the rounding error in a point's distance to itself or to a duplicate.
-    zero = 1e-13 * xp.sum(points**2, axis=1, keepdims=True)
-    height, totals = max(1, TILE_VALUES // n_points), []
-    for start in range(0, n_points, height):
-        rows = slice(start, min(start + height, n_points))
-        squares = squared_distances(points[rows, :], points, xp)
-        totals.append(xp.sqrt(xp.where(squares > zero[rows, :], squares, 0.0)) @ members)
-    return backend.to_host(xp.concat(totals))
+    """Points x clusters: the sum of the distances to the cluster's members.
+
+    Each distance is computed once, for both of its points. These are sorted, so a tile meets few clusters.
+    """
+    xp, order = backend.xp, np.argsort(codes, kind="stable")
+    points = xp.take(points - xp.mean(points, axis=0), backend.asarray(order, "int64"), axis=0)
+    # Slightly too small, since a square root would magnify the rounding error in the distance to a duplicate.
+    squares = (1 - 1e-13) * xp.sum(points**2, axis=1, keepdims=True)
+    left = xp.concat([points, squares, xp.ones_like(squares)], axis=1)
+    right = xp.concat([-2 * points, xp.ones_like(squares), squares], axis=1)
+    tiles = []
+    for start in range(0, len(codes), TILE):
+        rows = slice(start, min(start + TILE, len(codes)))
+        first, last = codes[order[rows]][[0, -1]].tolist()
+        members = indicators(backend.asarray(codes[order[rows]] - first, "int64"), last - first + 1, backend)
+        tiles.append((rows, slice(first, last + 1), members))
+    totals, zeros = backend.zeros((len(codes), int(codes.max()) + 1)), backend.zeros((TILE, TILE))
+    for done, (rows, row_clusters, row_members) in enumerate(tiles):
+        for columns, clusters, members in tiles[done:]:
+            tile = left[rows, :] @ right[columns, :].T
+            tile = xp.sqrt(xp.maximum(tile, zeros[: tile.shape[0], : tile.shape[1]]))
+            totals[rows, clusters] += tile @ members
+            if columns != rows:
+                totals[columns, row_clusters] += tile.T @ row_members
+    return backend.to_host(totals)[np.argsort(order)]
