@@ -1,7 +1,7 @@
 """Everything that needs a real GPU, in under eight minutes: the gpu tier, compute-sanitizer and the benchmarks.
 
     python -m bench.card --out card.json
-    python -m bench.card --rehearse          # without a GPU: the emulated card, on tiny data
+    python -m bench.card --rehearse          # without a GPU: the software driver, on tiny data
 
 Each part is a process of its own with a time limit, and the result is rewritten after each, so a failure loses
 nothing else.
@@ -40,7 +40,7 @@ def parts(rehearse: bool) -> dict[str, tuple[list[str], int]]:
         "no:cacheprovider",
         "--continue-on-collection-errors",
     ]
-    tier = ["-k", "emulated"] if rehearse else ["-m", "gpu"]
+    tier = ["-m", "gpu", *["--software-driver"] * rehearse]
     kernels = [*pytest, *tier, "tests/backend/test_primitives.py"]
     commands = {"tests": (kernels if rehearse else [*pytest, *tier], 150)}
     for name in BENCHMARKS:
@@ -79,9 +79,12 @@ def run(command: list[str], seconds: float) -> dict[str, Any]:
 
 def benchmark(name: str, rehearse: bool) -> None:
     from tests import tiers
+    from tests.tiers import software
 
+    if rehearse:
+        software.install()
     warnings.simplefilter("ignore")
-    backend = tiers.backend("emulated" if rehearse else "gpu")
+    backend = tiers.backend("gpu")
     with backend.active():
         for row in import_module(f"bench.{name}").card(backend, 0.0005 if rehearse else 1.0):
             print(json.dumps(asdict(row) | {"ratio": row.ratio, "met": row.met}), flush=True)
@@ -108,7 +111,7 @@ def main() -> int:
         parser.error(f"no usable GPU: {reason}. Try --rehearse.")
     card = ["nvidia-smi", "--query-gpu=name,driver_version,memory.total", "--format=csv,noheader"]
     result: dict[str, Any] = {
-        "card": "none: emulated on the CPU, so the times mean nothing"
+        "card": "none: the software driver, so the times mean nothing"
         if arguments.rehearse
         else run(card, 10)["output"],
         "commit": arguments.commit

@@ -1,10 +1,10 @@
 from pathlib import Path
 
-import anndata as ad
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests import tiers
+from tests.tiers import software
 
 settings.register_profile(
     "seeded",
@@ -17,6 +17,27 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 REAL_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--software-driver", action="store_true", help="run the gpu tier's CuPy without a GPU")
+
+
+def pytest_configure(config):
+    if config.getoption("--software-driver"):
+        software.install()
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out the tests that this run has no device for, unless ``-m gpu`` asks for them."""
+    from cobra_gpu.backend.choice import why_no_gpu
+
+    absent = set() if software.is_installed() else {"software_driver"}
+    if absent and config.getoption("-m") != "gpu" and why_no_gpu():
+        absent.add("gpu")
+    left_out = {item for item in items if absent & {marker.name for marker in item.iter_markers()}}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 @pytest.fixture(params=tiers.NAMES, scope="session")
@@ -41,4 +62,6 @@ def real_path():
 
 @pytest.fixture(scope="session")
 def real_data(real_path):
+    import anndata as ad  # it imports CuPy, which must wait for the software driver
+
     return lambda name: ad.read_h5ad(real_path(name))

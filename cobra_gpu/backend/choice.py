@@ -2,12 +2,9 @@
 
 from functools import cache
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from cobra_gpu.backend.interface import Backend
-
-if TYPE_CHECKING:
-    from cobra_gpu.backend.cpu_backend import Cpu
 
 Device: TypeAlias = Literal["auto", "cpu", "cuda"] | Backend
 
@@ -27,7 +24,7 @@ def choose(device: Device, home: Backend, *, compute_bound_values: int = 0) -> B
         raise ValueError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}.")
     if device == "cpu":
         return cpu()
-    if home is not cpu():
+    if not home.is_host:
         return home
     if device == "auto" and (compute_bound_values < WORTH_SENDING or why_no_gpu()):
         return cpu()
@@ -36,39 +33,33 @@ def choose(device: Device, home: Backend, *, compute_bound_values: int = 0) -> B
     return cuda()
 
 
-@cache
-def cpu() -> "Cpu":
-    from cobra_gpu.backend.cpu_backend import Cpu
+def cpu() -> Backend:
+    from cobra_gpu.backend import cpu_backend
 
-    return Cpu()
+    return cpu_backend.cpu()
 
 
 def cuda(index: int | None = None) -> Backend:
-    """The backend of one card; by default, of this thread's current one."""
-    import cupy
+    """The backend of one GPU; by default, of this thread's current one."""
+    from cobra_gpu.backend import cuda_backend
 
-    return _cuda(cupy.cuda.runtime.getDevice() if index is None else index)
-
-
-@cache
-def _cuda(index: int) -> Backend:
-    from cobra_gpu.backend.card import CupyCard
-    from cobra_gpu.backend.cuda_backend import Cuda
-
-    return Cuda(CupyCard(index))
+    return cuda_backend.cuda(index)
 
 
 @cache
 def why_no_gpu() -> str | None:
-    """What stands in the way of computing on a GPU, or None if a kernel and cuBLAS both run."""
+    """Why no GPU can be used, or None if our kernels, cuBLAS and cuSOLVER all run on one."""
     if find_spec("cupy") is None:
         return "CuPy is not installed (it comes with the cu12 and cu13 extras)"
     try:
         backend = cuda()
         with backend.active():
-            ones, out = backend.asarray([[1.0]], "float32"), backend.empty((1, 1))
-            backend.matmul(ones, backend.asarray([[1.0]]), out)
-            backend.to_host(out)
-    except Exception as error:  # a missing driver, card or library each fails in its own way
+            block, sums = backend.asarray([[2.0, 0.0], [0.0, 1.0]], "float32"), backend.zeros((2, 1, 2))
+            backend.add_sums(
+                block, backend.asarray([0, 1], "int64"), backend.asarray([[1.0]] * 2), False, sums
+            )
+            values, _ = backend.xp.linalg.eigh(sums[:, 0, :] @ sums[:, 0, :])  # 1 x 1 never reaches cuBLAS
+            backend.to_host(values)
+    except Exception as error:  # a missing driver, GPU or library each fails in its own way
         return f"CuPy cannot use one ({type(error).__name__}: {' '.join(str(error).split())[:300]})"
     return None

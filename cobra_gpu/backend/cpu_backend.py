@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any
 
 import array_api_compat.numpy
@@ -12,7 +13,6 @@ from numpy.typing import DTypeLike, NDArray
 
 from cobra_gpu.backend import cpu_kernels as kernels
 from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries
-from cobra_gpu.backend.choice import cpu
 from cobra_gpu.backend.host_layouts import as_c_array
 from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import Backend
@@ -26,8 +26,14 @@ PRODUCTS_PER_VALUE = 8  # so many multiplications take about as long as other ke
 DENSE_ENOUGH = 0.25  # above this share of stored values, BLAS on dense tiles beats the sparse products
 
 
+@cache
+def cpu() -> "Cpu":
+    return Cpu()
+
+
 class Cpu(Backend):
     name = "cpu"
+    is_host = True
     xp = array_api_compat.numpy
     device = "cpu"
     tile_values = 1 << 17  # each thread's tile stays in its cache

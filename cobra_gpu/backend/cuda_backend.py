@@ -1,43 +1,61 @@
-"""The CUDA backend: the launch geometry of the kernels in ``kernels.cu``."""
+"""The CUDA backend: CuPy's arrays, streams and memory, and the launch geometry of the kernels."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from math import ceil
 from typing import Any
 
+import array_api_compat.cupy
+import cupy
+import cupyx
+import numpy as np
 from numpy.typing import NDArray
 
 from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries
-from cobra_gpu.backend.card import Card
-from cobra_gpu.backend.choice import cuda
 from cobra_gpu.backend.interface import Backend
 from cobra_gpu.backend.launcher import THREADS, launch
 
-THREAD_BLOCKS = 4096  # enough to fill a large card a few times over
+THREAD_BLOCKS = 4096  # enough to fill a large GPU a few times over
 SPARE_VALUES = 1 << 24
 SHORTEST_SEGMENT = 32
 
 
+def cuda(index: int | None = None) -> "Cuda":
+    """The backend of one GPU; by default, of this thread's current one."""
+    return _backend(cupy.cuda.runtime.getDevice() if index is None else index)
+
+
 class Cuda(Backend):
+    """One GPU. Work is queued on the caller's current stream, and memory comes from the caller's allocator."""
+
     name = "cuda"
+    xp = array_api_compat.cupy
     tile_values = 1 << 25
 
-    def __init__(self, card: Card) -> None:
-        self.card, self.xp, self.device = card, card.xp, card.device
+    def __init__(self, index: int) -> None:
+        self.device = cupy.cuda.Device(index)
+        with self.active():
+            self._uploads = cupy.cuda.Stream(non_blocking=True)
+            self._downloads = cupy.cuda.Stream(non_blocking=True)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return cuda, ()  # a Dask worker computes on its own card
+        return cuda, ()  # a Dask worker computes on its own GPU
 
     def owns(self, array: Any) -> bool:
-        return self.card.owns(array)
+        return isinstance(array, cupy.ndarray) and array.device.id == self.device.id
 
     def contiguous(self, array: Array) -> Array:
-        return self.card.contiguous(array)
+        return cupy.asarray(array, order="C")
 
     def to_host(self, array: Array) -> NDArray[Any]:
-        return self.card.to_host(array)
+        return cupy.asnumpy(array)
 
     def free_bytes(self) -> int:
-        return self.card.free_bytes()
+        """What the driver and CuPy's own pool have free. Another allocator's pool cannot be seen."""
+        with self.active():
+            free, _ = cupy.cuda.runtime.memGetInfo()
+            return free + cupy.get_default_memory_pool().free_bytes()
 
     def block_values(self, *, resident: bool) -> int:
         """A block in flight, its neighbours and their temporaries take at most half the free memory.
@@ -48,17 +66,29 @@ class Cuda(Backend):
         fitting = 1 << (max(self.free_bytes() // 128, 1 << 24).bit_length() - 1)
         return min(fitting, 1 << 29 if resident else 1 << 25)
 
-    def active(self) -> AbstractContextManager[Any]:
-        return self.card.active()
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with self.device, cupyx.errstate(linalg="raise"):  # or cuSOLVER's failures are silent
+            yield
 
     def upload(self, array: NDArray[Any]) -> Array:
-        return self.card.upload(array)
+        with self.active(), self._uploads:
+            result = cupy.empty(array.shape, array.dtype)
+            if array.size:
+                pinned = cupyx.empty_pinned(array.shape, array.dtype)
+                np.copyto(pinned, array)
+                result.set(pinned, stream=self._uploads)
+                self._uploads.synchronize()
+        return result
 
     def download(self, array: Array) -> NDArray[Any]:
-        return self.card.download(array)
+        if not array.size:
+            return np.empty(array.shape, array.dtype)
+        with self.active():
+            return array.get(stream=self._downloads, out=cupyx.empty_pinned(array.shape, array.dtype))
 
     def synchronize(self) -> None:
-        self.card.synchronize()
+        cupy.cuda.get_current_stream().synchronize()
 
     def add_sums(self, block: Block, groups: Array, weights: Weights, squared: bool, out: Array) -> None:
         weights, columns = entries(weights)
@@ -120,4 +150,7 @@ class Cuda(Backend):
             out[...] = block[start : start + n_cells, :]
 
     def _launch(self, kernel: str, block: Block, grid: tuple[int, ...], *arguments: Any) -> None:
-        launch(self.card, kernel, "double" if block.dtype == self.xp.float64 else "float", grid, *arguments)
+        launch(self, kernel, "double" if block.dtype == self.xp.float64 else "float", grid, *arguments)
+
+
+_backend = cache(Cuda)

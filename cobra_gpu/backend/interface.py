@@ -22,6 +22,8 @@ class Backend(ABC):
     """An array-API namespace, a device of it, and the primitives that the standard lacks or runs slowly."""
 
     name: str
+    is_host = False
+    """Whether arrays are NumPy's, in the host's memory, so that reading one costs no wait and no copy."""
     xp: Any
     device: Any
     tile_values: int

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from cobra_gpu.backend.card import Card
+from cobra_gpu.backend.interface import Backend
 
 THREADS = 128
 C_TYPES = {"double": "float64", "float": "float32", "i64": "int64", "int": "int32"}
@@ -44,7 +44,7 @@ def options(value: str) -> tuple[str, ...]:
     return "--std=c++17", "--fmad=false", f"-DVALUE={value}"
 
 
-def launch(card: Card, kernel: str, value: str, grid: tuple[int, ...], *arguments: Any) -> None:
+def launch(backend: Backend, kernel: str, value: str, grid: tuple[int, ...], *arguments: Any) -> None:
     """Run a kernel with VALUE as "float" or "double". None becomes a null pointer."""
     checked: list[Any] = []
     for parameter, argument in zip(signatures()[kernel], arguments, strict=True):
@@ -54,9 +54,18 @@ def launch(card: Card, kernel: str, value: str, grid: tuple[int, ...], *argument
         elif argument is None:
             checked.append(np.uint64(0))
         else:
-            array = card.buffer(argument)
-            if array.dtype != dtype or not array.flags.c_contiguous:
+            if not backend.owns(argument):
+                raise TypeError(f"{kernel}: {parameter.name} is not on the kernel's GPU.")
+            if argument.dtype != dtype or not argument.flags.c_contiguous:
                 raise TypeError(f"{kernel}: {parameter.name} must be a C-contiguous array of {dtype}.")
-            checked.append(array)
+            checked.append(argument)
     if all(grid):
-        card.kernel(source(), options(value), kernel)(grid, (THREADS,), tuple(checked))
+        compiled(source(), value, backend.device.id, kernel)(grid, (THREADS,), tuple(checked))
+
+
+@cache
+def compiled(code: str, value: str, device: int, kernel: str) -> Any:
+    """The kernel, loaded on the current GPU, which must be `device`. CuPy keeps compiled code on disk."""
+    import cupy
+
+    return cupy.RawModule(code=code, options=options(value)).get_function(kernel)

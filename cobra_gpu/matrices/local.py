@@ -70,7 +70,7 @@ class LocalMatrix(Matrix):
         if not self._is_dense:
             size = min(size, self.source.n_values * self.dtype.itemsize) * 2
         budget = self.backend.free_bytes() // 4
-        if size > (min(budget, CACHE_BYTES) if self.backend.name == "cpu" else budget):
+        if size > (min(budget, CACHE_BYTES) if self.backend.is_host else budget):
             return self
         blocks = self._blocks_to_join("cache")
         joined = concatenate(self.backend.xp, blocks)
@@ -130,7 +130,7 @@ class LocalMatrix(Matrix):
 
     @property
     def _is_on_cpu(self) -> bool:
-        return self.source.home is self.backend and self.backend.name == "cpu"
+        return self.source.home is self.backend and self.backend.is_host
 
     def _blocks(self, name: str, steps: Sequence[Step] | None = None) -> Iterator[tuple[int, int, Block]]:
         steps = self.steps if steps is None else steps
@@ -158,7 +158,7 @@ class LocalMatrix(Matrix):
             block = self.source.read(*run)
             return block if home is backend else map_arrays(lambda a: backend.upload(home.to_host(a)), block)
 
-        travels = self.source.on_disk or (home is not backend and home.name == "cpu")
+        travels = self.source.on_disk or (home is not backend and home.is_host)
         for (start, stop), block in zip(
             runs, ahead(fetch, runs) if travels else map(fetch, runs), strict=True
         ):

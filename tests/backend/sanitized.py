@@ -1,29 +1,34 @@
-"""Run the primitives' tests on the emulated card, built with AddressSanitizer and UBSan, in both thread orders.
+"""Run the primitives' tests under AddressSanitizer, and then again with a bounds bug, which must end the process.
 
-`test_cuda_source` starts this in a process that has the sanitizer loaded. Arguments replace text in the source.
+`test_cuda_source` starts this on the software driver, in a process that has the sanitizer loaded.
 """
 
-import sys
+from unittest import mock
 
+from cobra_gpu.backend import choice, launcher
 from tests.backend import test_primitives as primitives
-from tests.tiers.emulated import Emulated
 
-FLAGS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g1")
-CHECKS = ["add_sums", "subtract", "survey", "log1p", "products"]
+CHECKS = ["add_sums", "subtract", "sparse_weights", "survey", "log1p", "products"]
 
 
-def run(backend, dtypes=("float32", "float64")):
-    for dtype in dtypes:
-        for shape in [(1, 1), (70, 129), (9, 1100)]:
-            for sparse in (False, True):
-                for name in CHECKS:
-                    getattr(primitives, f"test_{name}")(primitives.Case(backend, shape, sparse, dtype))
+def run(dtype):
+    for shape in [(1, 1), (70, 129), (9, 1100)]:
+        for sparse in (False, True):
+            for name in CHECKS:
+                getattr(primitives, f"test_{name}")(primitives.Case(choice.cuda(), shape, sparse, dtype))
+
+
+def planted(old, new):
+    """The context in which the kernels' source has a bug."""
+    assert old in launcher.source()
+    return mock.patch.object(launcher, "source", return_value=launcher.source().replace(old, new))
 
 
 if __name__ == "__main__":
-    old, new = sys.argv[1:] or ("", "")
-    for descending, dtype in [(False, "float32"), (True, "float64")]:
-        run(
-            Emulated(descending=descending, flags=FLAGS, edit=lambda source: source.replace(old, new)),
-            [dtype],
-        )
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # a pool would hide where an array ends
+    run("float32")
+    print("clean", flush=True)
+    with planted("if (gene >= n_genes) return;", "if (gene > n_genes) return;"):
+        run("float32")

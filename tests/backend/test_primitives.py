@@ -70,7 +70,7 @@ def test_subtract(case):
     case.check(out, case.values - np.einsum("ik,ikg->ig", case.weights, table[case.groups]))
 
 
-def test_sparse_weights_are_the_dense_matrix_of_their_entries(case):
+def test_sparse_weights(case):
     (n_cells, n_genes), width = case.values.shape, 7
     columns = case.rng.integers(width, size=(n_cells, 6), dtype=np.int32)
     weights = case.rng.normal(size=columns.shape) * (

@@ -55,15 +55,15 @@ def test_doctor_says_why_there_is_no_gpu(capsys, monkeypatch):
 
 
 @pytest.fixture
-def card(tier, monkeypatch):
+def card(tier, monkeypatch, request):
     monkeypatch.setattr(choice, "why_no_gpu", lambda: None)
     monkeypatch.setattr(choice, "cuda", lambda: tier)
-    if tier.name != "cuda":
+    if tier.name != "cuda" or request.config.getoption("--software-driver"):
         monkeypatch.setattr(comparison, "SHAPE", (60, 12))
     return tier
 
 
-@pytest.mark.parametrize("tier", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("tier", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 def test_doctor_passes_a_good_card(card, capsys):
     run("doctor")
     assert capsys.readouterr().out.count("  ok\n") == 5

@@ -1,4 +1,4 @@
-"""CuPy's containers, as rapids-singlecell holds them. Without a card, test_stand_in.py rehearses this file."""
+"""CuPy's containers, as rapids-singlecell holds them."""
 
 import anndata as ad
 import dask.array as da
@@ -28,7 +28,7 @@ KINDS = ["C", "F", "csr", "csc"]
 
 @pytest.fixture(autouse=True)
 def cp():
-    tiers.backend("gpu")  # skips without one
+    tiers.backend("gpu")
     import cupy
 
     return cupy

@@ -1,7 +1,5 @@
 """A backend whose arrays live on array-api-strict's second device, and whose kernels are the CPU's."""
 
-from contextlib import nullcontext
-
 import array_api_strict as xp
 import numpy as np
 
@@ -12,14 +10,21 @@ DEVICE = xp.Device("device1")
 ARRAY = type(xp.zeros(1))
 
 
-class StrictArrays:
-    """The array handling that the strict and emulated tiers share."""
+def _through_cpu(name):
+    def primitive(self, block, *arguments):
+        inner = [value if isinstance(value, int) else map_arrays(self.buffer, value) for value in arguments]
+        result = getattr(cpu(), name)(map_arrays(self.buffer, block), *inner)
+        return None if result is None else map_arrays(self.upload, result)
 
+    primitive.__name__ = name
+    return primitive
+
+
+class Strict(Backend):
+    name = "strict"
     xp = xp
     device = DEVICE
-
-    def active(self):
-        return nullcontext()
+    tile_values = 1 << 16
 
     def owns(self, array):
         return isinstance(array, ARRAY) and array.device == DEVICE
@@ -36,31 +41,11 @@ class StrictArrays:
     def to_host(self, array):
         return self.buffer(array).copy()
 
-    download = to_host
-
     def upload(self, array):
         return xp.asarray(np.array(array, order="C"), device=DEVICE)
 
-    def synchronize(self):
-        pass
-
     def free_bytes(self):
         return 1 << 32
-
-
-def _through_cpu(name):
-    def primitive(self, block, *arguments):
-        inner = [value if isinstance(value, int) else map_arrays(self.buffer, value) for value in arguments]
-        result = getattr(cpu(), name)(map_arrays(self.buffer, block), *inner)
-        return None if result is None else map_arrays(self.upload, result)
-
-    primitive.__name__ = name
-    return primitive
-
-
-class Strict(StrictArrays, Backend):
-    name = "strict"
-    tile_values = 1 << 16
 
     def block_values(self, *, resident):
         return 1 << 18

@@ -53,9 +53,8 @@ def labels(X, batch, flavor, device="cpu"):
 @pytest.mark.parametrize("name", CASES)
 def test_tiers_engines_and_containers(case, tier, name, request):
     """The CPU's engine is scikit-learn, and the other tiers' is Lloyd's algorithm on the array API."""
-    is_emulated = request.node.callspec.params["tier"] == "emulated"
-    if is_emulated and CASES.index(name) % 13 != 1 and not request.config.getoption("-k"):
-        pytest.skip("slow to emulate: select it with -k")
+    if request.config.getoption("--software-driver") and CASES.index(name) % 13 != 1:
+        pytest.skip("slow on the software driver")
     X, batch, flavor = case(name)
     np.testing.assert_array_equal(labels(X.toarray(), batch, flavor, tier), labels(X, batch, flavor))
 
