@@ -17,6 +17,7 @@ LAYERS = [
     "slots",
     "datasets",
     "pp",
+    "tl",
     "metrics",
     "pl",
     "report",

@@ -11,6 +11,7 @@ import scipy.linalg
 import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
+from cobra_gpu.backend import count_kernels
 from cobra_gpu.backend import cpu_kernels as kernels
 from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries
 from cobra_gpu.backend.host_layouts import as_c_array
@@ -79,6 +80,18 @@ class Cpu(Backend):
             return groups[order[start]], spare
 
         for group, spare in in_pieces(piece, len(order), _n_values(block) * weights.shape[1]):
+            out[group] += spare
+
+    def add_moments(self, block: Block, groups: Array, out: Array) -> None:
+        stored = self.stored(block)
+        order = np.argsort(groups.astype(np.min_scalar_type(len(out))), kind="stable")
+
+        def piece(start: int, stop: int) -> tuple[Array, Array]:
+            spare = np.zeros(out.shape[1:])
+            count_kernels.add_moments(*stored, order[start:stop], groups, spare, out)
+            return groups[order[start]], spare
+
+        for group, spare in in_pieces(piece, len(order), 3 * stored[0].size):
             out[group] += spare
 
     def subtract(self, block: Block, groups: Array, weights: Weights, table: Array, out: Array) -> None:

@@ -113,6 +113,15 @@ class Backend(ABC):
     def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
         """Move each gene to its position, and drop those whose position is negative."""
 
+    def add_moments(self, block: Block, groups: Array, out: Array) -> None:
+        """``out[groups[i], k] += block[i] ** (k + 1)``, for k up to 2."""
+        values = self.asarray(self.stored(block)[0], "float64")
+        ones = self.zeros((block.shape[0], 1)) + 1.0
+        for k, powers in enumerate((values, values * values, values * values * values)):
+            sums = self.zeros((out.shape[0], 1, out.shape[2]))
+            self.add_sums(self.with_values(block, powers), groups, ones, False, sums)
+            out[:, k, :] += sums[:, 0, :]
+
     def log1p_except(
         self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, unscaled: Array
     ) -> Block:

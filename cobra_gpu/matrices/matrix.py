@@ -54,6 +54,11 @@ class Matrix(ABC):
         step = Step(self.backend.add_sums, per_cell, (squared,))
         return self.reduce(step, (n_groups, per_cell[1].shape[1], self.shape[1]))
 
+    def group_moments(self, groups: Array, n_groups: int) -> Array:
+        """Sums of each group's values, their squares and their cubes, in one pass: groups x 3 x genes."""
+        step = Step(self.backend.add_moments, (self._groups(groups),))
+        return self.reduce(step, (n_groups, 3, self.shape[1]))
+
     def matmul(self, right: Array) -> Array:
         """``X @ right``."""
         return self.per_row(Step(self.backend.matmul, shared=(self._floats(right),)), right.shape[1])

@@ -11,8 +11,8 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix, open_matrix
-from cobra_gpu.methods.metadata import Metadata
-from cobra_gpu.methods.normalization import CANCELLATION
+from cobra_gpu.methods.differential import cells
+from cobra_gpu.methods.metadata import Metadata, on_host
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,8 @@ def t_test(
 ) -> pd.DataFrame:
     """Test every gene for a difference between cases and controls, by least squares.
 
-    Cells count as independent. To generalise beyond the donors at hand, give it one row per donor.
+    This scores a correction, as the paper does: it takes any values, and cells count as independent. For
+    p-values to report, use `cobra_gpu.tl.differential_expression`.
 
     Parameters
     ----------
@@ -52,12 +53,12 @@ def t_test(
     with open_matrix(X, device) as matrix:
         cases = _mask("is_case", is_case, matrix.shape[0], "cells")
         batches = Metadata.of(matrix.shape, np.zeros(len(cases)) if batch is None else batch).batch.codes
-        difference, t, freedom = _within_batches(matrix, cases, batches)
-    p_value = 2 * stats.t.sf(np.abs(t), freedom)
+        fit = _within_batches(matrix, cases, batches)
+    p_value = fit.p_values
     return pd.DataFrame(
         {
-            "log2_fold_change": difference / np.log(2),
-            "t": t,
+            "log2_fold_change": (fit.group_mean - fit.reference_mean) / np.log(2),
+            "t": fit.t,
             "p_value": p_value,
             "q_value": stats.false_discovery_control(p_value),
         }
@@ -91,7 +92,7 @@ def de_scores(
     by ``|t|``, and ``lfc_correlation``, Pearson's over the true genes.
     """
     truth, estimate = _mask("is_de", is_de, len(test), "genes"), test["log2_fold_change"].to_numpy()
-    reference = np.asarray(log2_fold_change, float)
+    reference = np.asarray(on_host(log2_fold_change), float)
     if reference.shape != truth.shape:
         raise ValueError(
             f"log2_fold_change has {reference.size:,} values, but there are {len(test):,} genes."
@@ -106,34 +107,23 @@ def de_scores(
     )
 
 
-def _within_batches(
-    matrix: Matrix, is_case: NDArray[np.bool_], batch: NDArray[np.int64]
-) -> tuple[NDArray[Any], NDArray[Any], int]:
-    """Regress on the condition, centred in each batch: the coefficient, its t and the degrees of freedom."""
-    sizes = np.bincount(batch)
-    contrast = is_case - (np.bincount(batch, is_case) / sizes)[batch]
-    information, freedom = contrast @ contrast, len(batch) - len(sizes) - 1
-    if information == 0:
-        where = "No batch holds" if len(sizes) > 1 else "The data do not hold"
+def _within_batches(matrix: Matrix, is_case: NDArray[np.bool_], batch: NDArray[np.int64]) -> cells.Fit:
+    n_batches = int(batch.max()) + 1
+    side = batch + n_batches * ~is_case
+    sizes = np.bincount(side, minlength=2 * n_batches).reshape(2, -1)
+    if not (sizes[0] * sizes[1]).any():
+        where = "No batch holds" if n_batches > 1 else "The data do not hold"
         raise ValueError(f"{where} both cases and controls, so they cannot be compared.")
-    if freedom < 1:
-        raise ValueError(f"{len(batch)} cells are too few to estimate the noise.")
-    sums = matrix.group_sums(batch, len(sizes), np.column_stack([np.ones(len(batch)), contrast]))
+    if reason := cells.why_not(*sizes):
+        raise ValueError(f"{reason}.")
+    sums = matrix.group_moments(side, 2 * n_batches)
     matrix.require_finite(sums)
-    sums, squares = (
-        matrix.backend.to_host(sums),
-        matrix.backend.to_host(matrix.group_sums(squared=True))[0, 0],
-    )
-    difference = sums[:, 1].sum(axis=0) / information
-    spread = squares - (1 / sizes) @ sums[:, 0] ** 2
-    residual = np.maximum(spread - information * difference**2, CANCELLATION * squares)
-    error = np.sqrt(residual / (freedom * information))
-    t = np.divide(difference, error, out=np.zeros_like(error), where=spread > CANCELLATION * squares)
-    return difference, t, freedom
+    sides = matrix.backend.to_host(sums).reshape(2, n_batches, 3, -1)
+    return cells.least_squares(*map(cells.Moments, sizes, sides))
 
 
 def _mask(name: str, values: ArrayLike, length: int, unit: str) -> NDArray[np.bool_]:
-    mask = np.asarray(values)
+    mask = np.asarray(on_host(values))
     if mask.shape != (length,):
         raise ValueError(f"{name} has {mask.size:,} values, but there are {length:,} {unit}.")
     if not pd.Series(mask).isin([True, False, 0, 1]).all():

@@ -1,0 +1,91 @@
+"""The test from top to bottom: plan the comparisons, sum the matrix, and test each on the host."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.differential import cells, samples
+from cobra_gpu.methods.differential.comparisons import REST, Comparison, Grouping, Plan, plan
+from cobra_gpu.methods.settings import Settings, is_count
+
+TABLE_VALUES = 1 << 25  # a larger table of moments is made a few genes at a time
+TINY = 1e-9  # scanpy's guard in a fold change
+
+
+@dataclass(frozen=True, kw_only=True)
+class TestSettings(Settings):
+    groups: Sequence[str] | None = None
+    reference: str = REST
+    min_cells: int = 10
+
+    def __post_init__(self) -> None:
+        if not is_count(self.min_cells):
+            raise ValueError(f"min_cells= must be a whole number of at least 1, not {self.min_cells!r}.")
+
+
+@dataclass(frozen=True)
+class Tested:
+    """One comparison's result, with a value per gene."""
+
+    comparison: Comparison
+    t: NDArray[np.float64]
+    log2_fold_change: NDArray[np.float64]
+    p_values: NDArray[np.float64]
+    q_values: NDArray[np.float64]
+
+
+def compare(
+    matrix: Matrix, logs: Matrix, grouping: Grouping, present: NDArray[np.bool_], settings: TestSettings
+) -> tuple[Plan, list[Tested]]:
+    """Test the `present` cells, which `grouping` describes. `logs` is `matrix` itself unless that holds counts."""
+    planned = plan(grouping, settings.groups, settings.reference, settings.min_cells)
+    n_strata = int(planned.stratum.max()) + 1
+    stratum = np.full(len(present), n_strata)  # the other cells go to one more
+    stratum[present] = planned.stratum
+    if planned.sample_name is None:
+        return planned, list(_test_cells(logs, stratum, n_strata, planned.comparisons))
+    if logs is matrix:
+        raise ValueError(
+            f"The replicates are the levels of {planned.sample_name!r}, whose counts must be summed, but these "
+            "values are logarithms. Give the counts with layer=."
+        )
+    sums = matrix.backend.to_host(matrix.group_sums(stratum, n_strata + 1))[:-1, 0]
+    return planned, [_test_samples(comparison.rows @ sums, comparison) for comparison in planned.comparisons]
+
+
+def _test_cells(
+    logs: Matrix, stratum: NDArray[np.int64], n_strata: int, comparisons: list[Comparison]
+) -> Iterator[Tested]:
+    n_genes, width = logs.shape[1], max(64, TABLE_VALUES // (3 * n_strata))
+    results = np.empty((len(comparisons), 3, n_genes))
+    for start in range(0, n_genes, width):
+        genes = np.arange(start, min(start + width, n_genes))
+        table = logs.backend.to_host(logs.genes(genes).group_moments(stratum, n_strata + 1))[:-1]
+        for comparison, result in zip(comparisons, results, strict=True):
+            sums = (comparison.rows @ table.reshape(n_strata, -1)).reshape(2, -1, 3, len(genes))
+            sides = list(map(cells.Moments, comparison.sizes.reshape(2, -1), sums))
+            fit = cells.least_squares(*sides)
+            ratio = (np.expm1(fit.group_mean) + TINY) / (np.expm1(fit.reference_mean) + TINY)
+            result[:, genes] = (
+                fit.t,
+                np.log2(ratio),
+                np.maximum(fit.p_values, cells.shuffling_p_values(*sides)),
+            )
+    for comparison, (t, change, p_values) in zip(comparisons, results, strict=True):
+        yield Tested(comparison, t, change, p_values, stats.false_discovery_control(p_values))
+
+
+def _test_samples(counts: NDArray[Any], comparison: Comparison) -> Tested:
+    """A gene with too few counts keeps p = 1, and has no part in the adjustment."""
+    assert comparison.design is not None
+    (t, change), (p_values, q_values) = np.zeros((2, 2, counts.shape[1])) + np.arange(2)[:, None, None]
+    if (genes := samples.testable(counts)).any():
+        fit = samples.moderated_t(np.maximum(counts[:, genes], 0), comparison.design)
+        t[genes], change[genes], p_values[genes] = fit.t, fit.log2_fold_change, fit.p_values
+        q_values[genes] = stats.false_discovery_control(fit.p_values)
+    return Tested(comparison, t, change, p_values, q_values)
