@@ -24,9 +24,12 @@ class SideBySide:
     def shape(self) -> tuple[int, int]:
         return self.left.shape[0], self.left.shape[1] + self.right.shape[1]
 
-    def group_sums(self, *, squared: bool = False) -> Array:
-        sums = [part.group_sums(squared=squared) for part in (self.left, self.right)]
-        return self.backend.xp.concat(sums, axis=2)
+    def group_moments(self, groups: Array, n_groups: int) -> Array:
+        moments = [part.group_moments(groups, n_groups) for part in (self.left, self.right)]
+        return self.backend.xp.concat(moments, axis=2)
+
+    def rmatmul(self, right: Array) -> Array:
+        return self.backend.xp.concat([self.left.rmatmul(right), self.right.rmatmul(right)])
 
     def matmul(self, right: Array) -> Array:
         split, right = self.left.shape[1], self.backend.asarray(right)
@@ -35,7 +38,7 @@ class SideBySide:
     def gram(self, right: Array | None = None) -> Array:
         xp, split = self.backend.xp, self.left.shape[1]
         product = self.left.matmul(np.eye(split)) if right is None else self.matmul(right)
-        columns = xp.concat([self.left.rmatmul(product), self.right.rmatmul(product)])
+        columns = self.rmatmul(product)
         if right is not None:
             return columns
         return xp.concat([columns, xp.concat([columns[split:, :].T, self.right.gram()])], axis=1)

@@ -65,8 +65,8 @@ class Request:
             )
         values = logarithm(matrix, size_factors, roles.spike_ins.mask) if counts else matrix
         fitted = values.genes(roles.used).cached()
-        model = fit(fitted, roles.controls.mask[roles.used], self.options)
-        fields = self._fields(model, model.scores(fitted), roles)
+        model, scores = fit(fitted, roles.controls.mask[roles.used], self.options)
+        fields = self._fields(model, scores, roles)
         fields["uns"] = {
             self.result_key: self._record(model, roles, counts)
             | {"source": str(source), "target": str(target), "device": matrix.backend.name}

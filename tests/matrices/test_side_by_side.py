@@ -11,6 +11,7 @@ def test_two_matrices_multiply_as_one(tier):
     with open_matrix(sp.csr_array(X[:, :4]), tier) as first, open_matrix(X[:, 4:], tier) as second:
         both = SideBySide(first, second).cached()
         np.testing.assert_allclose(tier.to_host(both.gram(tier.asarray(right))), X.T @ X @ right)
+        np.testing.assert_allclose(tier.to_host(both.gram()), X.T @ X)
         for genes in ([1, 3], [0, 5, 8]):
-            squares = both.genes(np.array(genes)).group_sums(squared=True)
-            np.testing.assert_allclose(tier.to_host(squares)[0, 0], (X[:, genes] ** 2).sum(axis=0))
+            moments = both.genes(np.array(genes)).group_moments(np.zeros(30, int), 1)
+            np.testing.assert_allclose(tier.to_host(moments)[0, 1], (X[:, genes] ** 2).sum(axis=0))

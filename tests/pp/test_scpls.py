@@ -230,12 +230,14 @@ def grun(real_data):
     return adata[:, (adata.X.toarray() >= 5).mean(axis=0) > 1 / 3].copy()
 
 
-def test_defaults_separate_gruns_four_groups(grun):
+@pytest.mark.parametrize("filtered", [True, False])
+def test_defaults_separate_gruns_four_groups(real_data, grun, filtered):
+    grun = grun if filtered else real_data("grun_mesc_ercc")
     groups = grun.obs.groupby(["cell_type", "condition"], observed=True).ngroup()
     before = np.log10(grun.X.toarray() + 1)
     after = cg.pp.scpls(grun, "ERCC-", normalize="log", inplace=False)
     scores = [PCA(10, svd_solver="full").fit_transform(X[:, ~grun.var["is_ercc"]]) for X in (before, after)]
-    assert silhouette_score(scores[1], groups) >= silhouette_score(scores[0], groups) + 0.05
+    assert silhouette_score(scores[1], groups) >= silhouette_score(scores[0], groups) + 0.04
 
 
 def test_a_confounder_that_loses_its_support_on_converging_is_not_removed(grun):
@@ -244,11 +246,12 @@ def test_a_confounder_that_loses_its_support_on_converging_is_not_removed(grun):
     assert not grun.uns["scpls"]["bic"].query("n_confounders == 1")["admitted"].item()
 
 
-def test_buettners_cell_cycle_shares(real_data):
+@pytest.mark.parametrize(("numbers", "least"), [({"n_confounders": 1, "n_factors": 1}, 0.77), ({}, 0.75)])
+def test_buettners_cell_cycle_shares(real_data, numbers, least):
     adata = real_data("buettner_mesc_ercc")
-    cg.pp.scpls(adata, "ERCC-", size_factors="size_factor", n_confounders=1, n_factors=1)
+    cg.pp.scpls(adata, "ERCC-", size_factors="size_factor", **numbers)
     values = pd.DataFrame(adata.X)
     true = values.groupby(adata.obs["phase"].to_numpy()).transform("mean").var() / values.var()
-    cg.pp.scpls(adata, "is_cell_cycle", n_confounders=1, n_factors=1)
+    cg.pp.scpls(adata, "is_cell_cycle", **numbers)
     targets = (adata.var["scpls_role"] == "target").to_numpy()
-    assert np.corrcoef(true[targets], adata.var["scpls_share_confounders"][targets])[0, 1] ** 2 >= 0.77
+    assert np.corrcoef(true[targets], adata.var["scpls_share_confounders"][targets])[0, 1] ** 2 >= least

@@ -8,5 +8,5 @@ genes. The corrected targets are ``y - Ly E[z | x, y]``.
 - `correlation`: products with the genes' correlation matrix. Only these run on the device.
 - `em`, `start`, `passes`: the E and M steps, starting values, and the iteration.
 - `variants`: the paper's plain EM, EM-in-chunks and control-gene PCA.
-- `search`: the numbers of factors.
+- `search`, `controls`: the numbers of factors, and the tests that a confounder must pass.
 """

@@ -18,6 +18,7 @@ from cobra_gpu.methods.normalization import CANCELLATION
 Values: TypeAlias = Matrix | SideBySide
 Floats: TypeAlias = NDArray[np.float64]
 
+MAX_SKEW_SQUARED = 20  # as for a gene that is detected in a twentieth of the cells
 MAX_SQUARE_GENES = 4096  # 134 MB
 # Building the whole matrix costs about as much as products with a tenth of its columns, and a pass costs at
 # least as much as a few columns.
@@ -27,57 +28,93 @@ SMALL_SQUARE = 512  # genes whose square takes less time to multiply than a pass
 
 @dataclass(frozen=True)
 class Genes:
-    """The columns of a matrix that are fitted, controls first, with their means and standard deviations."""
+    """Each column's role, mean, standard deviation and skewness. The last two are 0 for a constant one."""
 
-    columns: NDArray[np.intp]
+    is_control: NDArray[np.bool_]
     means: Floats
     deviations: Floats
-    n_controls: int
+    skews: Floats
 
     @classmethod
     def of(cls, values: Values, is_control: NDArray[np.bool_]) -> Self:
-        """Refuse NaN and infinity, and leave out the genes that are constant."""
-        sums, squares = (values.group_sums(squared=squared)[0, 0, :] for squared in (False, True))
-        values.require_finite(squares)
-        means, squares = (values.backend.to_host(array) / values.shape[0] for array in (sums, squares))
+        """Take one pass, and refuse NaN and infinity."""
+        moments = values.group_moments(np.zeros(values.shape[0], np.int64), 1)[0, ...]
+        values.require_finite(moments[1, :])
+        means, squares, cubes = values.backend.to_host(moments) / values.shape[0]
         variances = squares - means**2
         varies = variances > CANCELLATION * squares
-        controls, targets = np.flatnonzero(varies & is_control), np.flatnonzero(varies & ~is_control)
-        columns = np.concatenate([controls, targets])
-        return cls(columns, means[columns], np.sqrt(variances[columns]), len(controls))
+        third = cubes - 3 * means * variances - means**3
+        skews = np.divide(third, np.abs(variances) ** 1.5, out=np.zeros_like(third), where=varies)
+        return cls(is_control, means, np.sqrt(variances * varies), skews)
+
+    def to_fit(self, n_cells: int, least_controls: int, least_targets: int) -> NDArray[np.intp]:
+        """The positions of the genes that estimate the factors, controls first.
+
+        Rarely detected genes are left out, unless too few would remain: standardised, their few counts would make
+        factors of single cells. Skewness finds them on any scale. A control needs only about 20 cells, since it
+        may mark the few that cycle.
+        """
+        roles = (
+            (self.is_control, max(MAX_SKEW_SQUARED, n_cells / MAX_SKEW_SQUARED), least_controls),
+            (~self.is_control, MAX_SKEW_SQUARED, least_targets),
+        )
+        parts = []
+        for has_role, limit, least in roles:
+            varying = np.flatnonzero(has_role & (self.deviations > 0))
+            common = varying[self.skews[varying] ** 2 < limit]
+            parts.append(common if len(common) >= least else varying)
+        return np.concatenate(parts)
+
+    def __getitem__(self, index: NDArray[np.intp]) -> "Genes":
+        return Genes(*(array[index] for array in vars(self).values()))
 
 
 class Correlation:
-    """Multiplies by passes at first. Once they have cost as much as the whole matrix would, it builds that."""
+    """The correlations of some `columns`, controls first.
 
-    def __init__(self, values: Values, genes: Genes) -> None:
-        self.n_cells, self.n_genes, self.n_controls = values.shape[0], len(genes.columns), genes.n_controls
-        self._values, self._genes, self._columns_spent = values, genes, 0
-        self._square_pays = values.shape[1] <= min(MAX_SQUARE_GENES, max(self.n_cells, SMALL_SQUARE))
+    It multiplies by passes until they have cost as much as building the whole matrix, and then builds that. If
+    `many_products` are sure to come, it builds it at once.
+    """
+
+    def __init__(
+        self, values: Values, genes: Genes, columns: NDArray[np.intp], *, many_products: bool = False
+    ) -> None:
+        self._genes = genes[columns]
+        if len(columns) < 0.8 * values.shape[1]:  # or a copy would save less than it costs
+            values, columns = values.genes(np.sort(columns)).cached(), np.argsort(np.argsort(columns))
+        self._values, self._columns = values, columns
+        (self.n_cells, width), self.n_genes = values.shape, len(columns)
+        self.n_controls = int(self._genes.is_control.sum())
+        pays = width <= min(MAX_SQUARE_GENES, max(self.n_cells, SMALL_SQUARE))
+        self._columns_before_square = (0 if many_products else SQUARE_COST * width) if pays else np.inf
 
     def times(self, weights: Floats) -> Floats:
         if not weights.size:
             return weights
-        self._columns_spent += max(weights.shape[1], LEAST_COLUMNS)
-        if self._square_pays and self._columns_spent > SQUARE_COST * self._values.shape[1]:
+        self._columns_before_square -= max(weights.shape[1], LEAST_COLUMNS)
+        if self._columns_before_square < 0:
             return self._square @ weights
         genes, values = self._genes, self._values
         scaled = weights / genes.deviations[:, None]
-        right = spread(scaled, genes.columns, values.shape[1])
-        raw = values.backend.to_host(values.gram(right))[genes.columns] / self.n_cells
+        right = spread(scaled, self._columns, values.shape[1])
+        raw = values.backend.to_host(values.gram(right))[self._columns] / self.n_cells
         return (raw - np.outer(genes.means, genes.means @ scaled)) / genes.deviations[:, None]
 
+    def controls_times(self, weights: Floats) -> Floats:
+        """Multiply by the correlations of the controls alone."""
+        if self._columns_before_square < 0:
+            return self._square[: self.n_controls, : self.n_controls] @ weights
+        return self._controls.times(weights)
+
     @cached_property
-    def controls(self) -> "Correlation":
-        """The correlations of the controls alone."""
-        genes, q = self._genes, self.n_controls
-        alone = Genes(np.arange(q), genes.means[:q], genes.deviations[:q], q)
-        return Correlation(self._values.genes(genes.columns[:q]).cached(), alone)
+    def _controls(self) -> "Correlation":
+        order = np.arange(self.n_controls)
+        return Correlation(self._values.genes(self._columns[order]).cached(), self._genes, order)
 
     @cached_property
     def _square(self) -> Floats:
         genes, values = self._genes, self._values
-        square = values.backend.to_host(values.gram())[np.ix_(genes.columns, genes.columns)]
+        square = values.backend.to_host(values.gram())[np.ix_(self._columns, self._columns)]
         square -= np.outer(self.n_cells * genes.means, genes.means)
         square /= np.outer(self.n_cells * genes.deviations, genes.deviations)
         return square

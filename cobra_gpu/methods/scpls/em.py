@@ -9,6 +9,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cobra_gpu.methods.eigen import Operator
 from cobra_gpu.methods.scpls.correlation import Floats
@@ -30,6 +31,11 @@ class Parameters:
     def n_factors(self) -> int:
         """The number of biological factors."""
         return int(self.loadings.shape[1]) - self.n_confounders
+
+    @property
+    def on_controls(self) -> NDArray[np.bool_]:
+        """Which factors load on the controls: the confounders, unless the controls carry biology too."""
+        return np.any(self.loadings[: self.n_controls] != 0, axis=0)
 
 
 @dataclass(frozen=True)

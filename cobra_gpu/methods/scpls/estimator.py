@@ -112,7 +112,8 @@ class ScPLS(Estimator):
             _require_genes("controls", both.left, self._control_genes)
             _require_genes("targets", both.right, self._target_genes)
             both.right.require_room()
-            both.require_finite(both.group_sums())
+            for part in (both.left, both.right):
+                part.require_finite(part.group_sums())
             confounders = self._model.scores(both)[:, : self.n_confounders_]
             return subtract(both.right, confounders, self.confounder_loadings_).collect()
 
@@ -126,10 +127,11 @@ class ScPLS(Estimator):
     def _fit(self, both: SideBySide) -> None:
         settings = ScPLSSettings.pick(self.get_params())
         q, values = both.left.shape[1], both.cached()
-        self._model = model = fit(values, np.arange(both.shape[1]) < q, settings)
+        model, scores = fit(values, np.arange(both.shape[1]) < q, settings)
+        self._model = model
         self._control_genes, self._target_genes = _genes(both.left), _genes(both.right)
         self.n_confounders_, self.n_factors_ = model.n_confounders, model.n_factors
-        self.confounders_, self.factors_ = np.hsplit(model.scores(values), [model.n_confounders])
+        self.confounders_, self.factors_ = np.hsplit(scores, [model.n_confounders])
         self.control_loadings_ = model.loadings[:q, : model.n_confounders]
         self.confounder_loadings_, self.factor_loadings_ = np.hsplit(
             model.loadings[q:], [model.n_confounders]

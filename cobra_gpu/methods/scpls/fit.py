@@ -1,7 +1,7 @@
 """Fit scPLS to a matrix: choose the numbers of factors that are not given, converge, and return a `Model`."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -10,14 +10,17 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import cpu
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.scpls import variants
+from cobra_gpu.methods.scpls.controls import NEGLIGIBLE
 from cobra_gpu.methods.scpls.correlation import Correlation, Floats, Genes, Values, spread
+from cobra_gpu.methods.scpls.em import MIN_NOISE
 from cobra_gpu.methods.scpls.passes import Fit, converge, fast_passes
-from cobra_gpu.methods.scpls.search import NEGLIGIBLE, Candidate, Search, assess
+from cobra_gpu.methods.scpls.search import Candidate, assess, search
 from cobra_gpu.methods.scpls.settings import ScPLSSettings
 from cobra_gpu.methods.scpls.start import start
 
 SOURCES = ("confounders", "biology", "noise")
 FEWEST_CELLS = 20  # with fewer, controls of pure noise can predict a biological factor by chance
+FEWEST_TARGETS = 10
 
 
 @dataclass(frozen=True)
@@ -55,16 +58,18 @@ class Model:
         return values.backend.to_host(values.matmul(self.weights)) - self.offset
 
 
-def fit(values: Values, is_control: NDArray[np.bool_], settings: ScPLSSettings) -> Model:
-    """Fit to the controls and, as targets, all the other genes. `values` should be ready for many passes."""
-    genes = Genes.of(values, is_control)
-    data, rng = Correlation(values, genes), np.random.default_rng(settings.rng)
-    _require_enough_data(data, settings)
-    search = Search(data, settings, rng)
+def fit(values: Values, is_control: NDArray[np.bool_], settings: ScPLSSettings) -> tuple[Model, Floats]:
+    """Fit to the controls and, as targets, all other genes. Return the model and the cells' scores."""
+    (n_cells, n_genes), rng = values.shape, np.random.default_rng(settings.rng)
     numbers = int(settings.n_confounders or 0), int(settings.n_factors or 0)
+    genes = Genes.of(values, is_control)
+    fitted = genes.to_fit(n_cells, max(numbers[0], 1), max(numbers[1], FEWEST_TARGETS))
+    data = Correlation(values, genes, fitted, many_products=settings.searches)
+    _require_enough_data(data, settings)
+    tried: list[Candidate] = []
     with cpu().iterating():
         if settings.searches:
-            result = search.choose()
+            *tried, result = search(data, settings, rng)
             numbers = result.numbers
         if not settings.searches or settings.method != "fast":
             result = assess(data, _fit_from_start(data, *numbers, settings, rng))
@@ -73,24 +78,26 @@ def fit(values: Values, is_control: NDArray[np.bool_], settings: ScPLSSettings) 
             f"n_confounders={len(result.support)}, but the controls can carry at most {carried}: "
             "some of them are copies or combinations of the others."
         )
-    tried = search.candidates | {result.numbers: result}
-    parameters, deviations = result.fit.parameters, genes.deviations[:, None]
+    parameters, posterior, deviations = result.fit.parameters, result.fit.posterior, genes.deviations[fitted]
     rotation = _canonical_rotation(parameters.loadings, parameters.n_confounders)
-    weights = result.fit.posterior.weights @ rotation / deviations
-    n_cells, n_genes = values.shape
+    weights = spread(posterior.weights @ rotation / deviations[:, None], fitted, n_genes)
     log_scale = n_cells * float(np.log(deviations).sum())  # the Jacobian of standardising
-    return Model(
+    model = Model(
         n_confounders=parameters.n_confounders,
-        loadings=spread(parameters.loadings @ rotation * deviations, genes.columns, n_genes),
-        noise=spread(parameters.noise * genes.deviations**2, genes.columns, n_genes),
-        weights=spread(weights, genes.columns, n_genes),
+        loadings=spread(parameters.loadings @ rotation * deviations[:, None], fitted, n_genes),
+        noise=spread(parameters.noise * deviations**2, fitted, n_genes),
+        weights=weights,
         offset=genes.means @ weights,
         support=result.support,
         log_likelihood=n_cells * np.array(result.fit.trace) - log_scale,
         converged=result.fit.converged,
-        bic=_table(tried.values(), result, n_cells, log_scale),
+        bic=_table([*tried, result], n_cells, log_scale),
         notes=[*settings.unused(), *_notes(result, settings)],
     )
+    scores = model.scores(values)
+    return _with_rare_genes(
+        model, values, genes, scores, rotation.T @ posterior.covariance @ rotation
+    ), scores
 
 
 def subtract(values: Matrix, confounders: Floats, loadings: Floats) -> Matrix:
@@ -140,6 +147,21 @@ def _fit_from_start(
     return converge(passes, settings.max_iter, tol=settings.tol)
 
 
+def _with_rare_genes(model: Model, values: Values, genes: Genes, scores: Floats, covariance: Floats) -> Model:
+    """Give the genes that were left out of the fit their loadings, by one M step on the cells' scores."""
+    if not (rare := (genes.deviations > 0) & (model.noise == 0)).any():
+        return model
+    n_cells, kz = len(scores), model.n_confounders
+    cross = values.backend.to_host(values.rmatmul(scores)) / n_cells if scores.size else model.loadings
+    second = covariance + scores.T @ scores / n_cells
+    loadings = cross @ np.linalg.inv(second)
+    loadings[genes.is_control, :kz] = cross[genes.is_control, :kz] @ np.linalg.inv(second[:kz, :kz])
+    loadings[genes.is_control, kz:] = 0.0
+    noise = np.maximum(genes.deviations**2 - np.vecdot(loadings, cross), MIN_NOISE * genes.deviations**2)
+    loadings, noise = np.where(rare[:, None], loadings, model.loadings), np.where(rare, noise, model.noise)
+    return replace(model, loadings=loadings, noise=noise)
+
+
 def _canonical_rotation(loadings: Floats, n_confounders: int) -> Floats:
     """The rotation to the principal axes of each block of loadings, with the signs that skew them right.
 
@@ -152,7 +174,7 @@ def _canonical_rotation(loadings: Floats, n_confounders: int) -> Floats:
     return rotation * np.where(np.sum(rotated * rotated * rotated, axis=0) < 0, -1, 1)
 
 
-def _table(tried: Iterable[Candidate], result: Candidate, n_cells: int, log_scale: float) -> pd.DataFrame:
+def _table(tried: list[Candidate], n_cells: int, log_scale: float) -> pd.DataFrame:
     rows = [
         {
             "n_confounders": each.numbers[0],
@@ -161,7 +183,7 @@ def _table(tried: Iterable[Candidate], result: Candidate, n_cells: int, log_scal
             "bic": each.bic + 2 * log_scale,
             "support": each.least_support,
             "admitted": each.admitted,
-            "chosen": each is result,
+            "chosen": each is tried[-1],
         }
         for each in tried
     ]
@@ -171,7 +193,7 @@ def _table(tried: Iterable[Candidate], result: Candidate, n_cells: int, log_scal
 def _notes(result: Candidate, settings: ScPLSSettings) -> Iterator[str]:
     kz, ku = result.numbers
     if not kz and settings.n_confounders is None:
-        yield "The controls support no confounder that acts on the targets, so nothing was removed."
+        yield "No factor of the targets is both predicted by the controls and specific to them, so nothing was removed."
     if not result.admitted:
         yield (
             f"The controls predict only {result.least_support:.0%} of the variance of the weakest confounder, "

@@ -10,6 +10,7 @@ bound that is exact at the current parameters: raising it raises the true one.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import count
 
 import numpy as np
 
@@ -29,6 +30,7 @@ MIN_SPARE = 10
 # A step on the sketch costs about as much as a pass over this many cells.
 CELLS_PER_STEP = 300
 MAX_STEPS = 50
+PATIENCE = 25  # passes after which few cells get a sketch too
 MIN_EIGENVALUE = 1e-6  # noise alone has eigenvalues near 1; raising those near 0 only lowers the bound
 
 
@@ -64,12 +66,12 @@ def converge(passes: Iterator[Pass], max_iter: int, *, tol: float = 0.0, gain: f
 
 
 def fast_passes(data: Correlation, parameters: Parameters, rng: np.random.Generator) -> Iterator[Pass]:
-    """Take the rotating M step; where cells are many, take it repeatedly on a sketch of each pass."""
-    n_steps = min(data.n_cells // CELLS_PER_STEP, MAX_STEPS)
+    """Take the rotating M step: repeatedly, on a sketch of each pass, where cells are many or the fit is slow."""
     n_spare = max(MIN_SPARE, parameters.loadings.shape[1])  # the further down the spectrum, the denser it is
     spare = rng.standard_normal((data.n_genes, n_spare))
     correlation: Operator = data.times
-    while True:
+    for n_passes in count():
+        n_steps = min(max(data.n_cells // CELLS_PER_STEP, n_passes - PATIENCE), MAX_STEPS)
         if n_steps > 1:
             correlation, spare = _sketch(data, parameters, spare)
         factors = posterior(parameters.loadings, parameters.noise)

@@ -1,10 +1,7 @@
-"""Choose the numbers of factors by BIC, in a handful of fits instead of a grid.
+"""Choose the numbers of factors, in a handful of fits instead of a grid.
 
-The many targets decide how many factors there are, and the controls which of them are confounders. So first
-the total grows, with every factor free to load on the controls, and then it is split.
-
-BIC alone calls a factor a confounder once the controls are slightly correlated with it, and the correction then
-removes all of it. So a model is admitted only if the controls alone predict half the variance of each confounder.
+The many targets decide how many factors there are: the total grows, with every factor free to load on the
+controls. BIC then decides which are confounders, among those that pass the tests in `controls`.
 """
 
 import math
@@ -12,16 +9,22 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from cobra_gpu.methods.scpls.controls import (
+    MAX_LEAK,
+    MIN_SUPPORT,
+    count_enriched,
+    measure_leak,
+    purest,
+    support,
+)
 from cobra_gpu.methods.scpls.correlation import Correlation, Floats
-from cobra_gpu.methods.scpls.em import Parameters, constrain, control_axes
+from cobra_gpu.methods.scpls.em import Parameters, constrain, control_axes, posterior
 from cobra_gpu.methods.scpls.passes import Fit, converge, fast_passes
 from cobra_gpu.methods.scpls.settings import ScPLSSettings
 from cobra_gpu.methods.scpls.start import residual_factors, start
 
-MIN_SUPPORT = 0.5
-NEGLIGIBLE = 1e-10
-PROPOSALS = 24
-PROPOSAL_PASSES = 5
+PROPOSALS, PROPOSAL_PASSES = 24, 5
+GAP, GAP_WIDTH = 1.5, 5  # a weak factor must be this much stronger than the one so many places after it
 MAX_PASSES = 100
 PRECISION = 0.005  # a candidate is done once a pass gains less than this share of the penalty at stake
 
@@ -49,112 +52,100 @@ class Candidate:
 
 def assess(data: Correlation, fit: Fit) -> Candidate:
     kz, ku = fit.parameters.n_confounders, fit.parameters.n_factors
-    n_loadings = data.n_genes * kz + (data.n_genes - data.n_controls) * ku
+    n_loadings = data.n_genes * (kz + ku) - data.n_controls * int(np.sum(~fit.parameters.on_controls))
     n_rotations = math.comb(kz, 2) + math.comb(ku, 2)
     penalty = (n_loadings - n_rotations + data.n_genes) * math.log(data.n_cells)
-    return Candidate(fit, penalty - 2 * data.n_cells * fit.trace[-1], _support(data, fit.parameters))
+    return Candidate(fit, penalty - 2 * data.n_cells * fit.trace[-1], support(data, fit.parameters))
 
 
-def _support(data: Correlation, parameters: Parameters) -> Floats:
-    """The squared canonical correlations of ``z`` with ``E[z | x]``, largest first.
+def search(data: Correlation, settings: ScPLSSettings, rng: np.random.Generator) -> list[Candidate]:
+    """Return the models that were compared. The last is the chosen one, fitted to convergence."""
+    kz, ku = settings.n_confounders, settings.n_factors
 
-    They use the controls' observed correlations, because the model's miss any factor that only the controls
-    have, such as the volume of spike-in that was added.
+    def finish(parameters: Parameters) -> Candidate:
+        return assess(data, converge(fast_passes(data, parameters, rng), settings.max_iter, tol=settings.tol))
+
+    most = min((kz or 0) + (ku or 0) + settings.max_factors, data.n_cells - 2)
+    grown = _grow(data, start(data, kz or 0, 0, rng), most, rng, controls=kz is None)
+    if kz is not None:
+        return [finish(grown)]
+    ratios, axes = control_axes(grown)  # per cell, loading on the controls gains a factor at most its ratio
+    worthwhile = np.sum(ratios > _penalty(data.n_controls, data.n_cells))
+    count = int(min(worthwhile, np.sum(support(data, grown) >= MIN_SUPPORT)))
+    if count and (leak := measure_leak(data, grown, axes[:, count:])) > MAX_LEAK:
+        if ku is None and purest(data, grown, leak).n_confounders:
+            fit = finish(grown).fit
+            pure = purest(data, fit.parameters, leak)
+            return [
+                assess(data, replace(fit, parameters=pure, posterior=posterior(pure.loadings, pure.noise)))
+            ]
+        count = count_enriched(data, grown, axes[:, :count], leak)
+    tried = _split(data, grown, count, rng)
+    best = min((each for each in tried.values() if each.admitted), key=lambda each: each.bic).fit.parameters
+    if ku is not None:
+        tried, best = {}, start(data, min(best.n_confounders, most - ku), ku, rng)
+    while not (chosen := finish(best)).admitted:  # support can be lost while converging
+        kz, best = best.n_confounders, chosen.fit.parameters
+        tried[kz] = chosen
+        best = constrain(replace(best, n_confounders=kz - 1)) if ku is None else start(data, kz - 1, ku, rng)
+    return [*(each for count, each in tried.items() if count != best.n_confounders), chosen]
+
+
+def _grow(
+    data: Correlation, parameters: Parameters, most: int, rng: np.random.Generator, *, controls: bool
+) -> Parameters:
+    """Add factors in rounds, up to `most`. They are biological, unless they may load on the `controls`.
+
+    Each is judged at fixed noise variances, and so earns nothing by driving those of duplicated genes to zero.
     """
-    loadings = parameters.loadings[: parameters.n_controls, : parameters.n_confounders]
-    predictors = np.linalg.qr(loadings / parameters.noise[: parameters.n_controls, None]).Q
-    cross, own = predictors.T @ loadings, predictors.T @ data.controls.times(predictors)
-    squares = np.linalg.eigvalsh(cross.T @ np.linalg.pinv(own, NEGLIGIBLE, hermitian=True) @ cross)
-    return squares[::-1].clip(0, 1)
+    n_genes = data.n_genes - (0 if controls else data.n_controls)
+    parameters = _fit_roughly(data, parameters, n_genes, rng).parameters
+    while (room := most - parameters.loadings.shape[1]) > 0:
+        variances, loadings = residual_factors(
+            data, parameters, rng, width=PROPOSALS, n_passes=PROPOSAL_PASSES, controls=controls
+        )
+        if not (count := min(_count_factors(variances, n_genes, data.n_cells), room)):
+            break
+        grown = np.hstack([parameters.loadings, loadings[:, :count]])
+        parameters = replace(
+            parameters, loadings=grown, n_confounders=parameters.n_confounders + count * controls
+        )
+        parameters = _fit_roughly(data, parameters, n_genes, rng).parameters
+    return parameters
 
 
-class Search:
-    def __init__(self, data: Correlation, settings: ScPLSSettings, rng: np.random.Generator) -> None:
-        self.data, self.settings, self.rng = data, settings, rng
-        given = (settings.n_confounders or 0) + (settings.n_factors or 0)
-        self.max_total = min(given + settings.max_factors, data.n_cells - 2)
-        self.candidates: dict[tuple[int, int], Candidate] = {}
-        """Every model that has been fitted, by its numbers of confounders and biological factors."""
+def _count_factors(variances: Floats, n_genes: int, n_cells: int) -> int:
+    """How many of these residual variances, in units of the noise and largest first, are factors.
 
-    def choose(self) -> Candidate:
-        """The best model with the number that is given, if one is, fitted to convergence."""
-        n_confounders, n_factors = self.settings.n_confounders, self.settings.n_factors
-        current = self._start(n_confounders or 0, n_factors or 0)
-        if n_confounders is not None:
-            return self._finish(self._grow(current, controls=False))
-        if n_factors is None:
-            self._split(self._grow(current, controls=True))
-        else:
-            self._add_confounders(current)
-        while True:  # support can be lost while converging, though never by a model without confounders
-            admitted = [each for each in self.candidates.values() if each.admitted]
-            if (best := self._finish(min(admitted, key=lambda each: each.bic))).admitted:
-                return best
+    With ``g`` genes per cell, a factor of signal ``s`` shows a variance of ``(1 + s)(1 + g / s)``. Above
+    ``2 (1 + g)`` its signal exceeds the noise in its scores, 1, and that in its loadings, ``g``. Cells that are
+    noisier than others also get there, so it must either stand out from the next ones or lower BIC.
+    """
+    excess = np.maximum(variances - 1, 0)
+    lowers_bic = excess - np.log1p(excess) > _penalty(n_genes, n_cells)
+    later = np.minimum(np.arange(len(variances)) + GAP_WIDTH, len(variances) - 1)
+    passes = (variances > 2 * (1 + n_genes / n_cells)) & (lowers_bic | (variances > GAP * variances[later]))
+    return int(np.flatnonzero(passes).max(initial=-1)) + 1
 
-    def _grow(self, current: Candidate, *, controls: bool) -> Candidate:
-        """Add, in rounds, every factor that lowers BIC with the noise variances held fixed.
 
-        A factor of variance ``t``, in units of the noise, then gains ``n (t - 1 - log t)``, and refitting can
-        only add to that. The test is blind, on purpose, to the unbounded gain of a factor that drives the
-        noise of a few duplicated genes to zero.
-        """
-        data = self.data
-        n_loadings = data.n_genes - (0 if controls else data.n_controls)
-        while (room := self.max_total - sum(current.numbers)) > 0:
-            old = current.fit.parameters
-            variances, loadings = residual_factors(
-                data, old, self.rng, width=PROPOSALS, n_passes=PROPOSAL_PASSES, controls=controls
-            )
-            excess = np.maximum(variances[:room] - 1, 0)
-            count = int(np.sum(excess - np.log1p(excess) > self._penalty(n_loadings)))
-            if not count:
-                break
-            grown = np.hstack([old.loadings, loadings[:, :count]])
-            n_confounders = old.n_confounders + (count if controls else 0)
-            current = self._fit(replace(old, loadings=grown, n_confounders=n_confounders), n_loadings)
-        return current
+def _split(data: Correlation, free: Parameters, most: int, rng: np.random.Generator) -> dict[int, Candidate]:
+    """From `most` confounders, turn one after another into a biological factor, until BIC stops falling."""
+    tried, best = {}, math.inf
+    for count in range(most, -1, -1):
+        fit = _fit_roughly(data, constrain(replace(free, n_confounders=count)), data.n_controls, rng)
+        tried[count] = fewer = assess(data, fit)
+        if fewer.bic >= best:
+            break
+        if fewer.admitted:
+            best = fewer.bic
+    return tried
 
-    def _split(self, free: Candidate) -> None:
-        """Turn confounders into biological factors, until the rest are admitted and BIC stops falling."""
-        if not free.numbers[0]:
-            return
-        parameters, n_controls = free.fit.parameters, self.data.n_controls
-        # Per cell, loading on the controls gains a factor no more than its signal-to-noise ratio there.
-        ratios = control_axes(parameters)[0]
-        worthwhile = int(np.sum(ratios > self._penalty(n_controls)))
-        best = math.inf
-        for n_confounders in range(min(worthwhile, int(np.sum(free.support >= MIN_SUPPORT))), -1, -1):
-            fewer = self._fit(constrain(replace(parameters, n_confounders=n_confounders)), n_controls)
-            if fewer.bic >= best:
-                break
-            if fewer.admitted:
-                best = fewer.bic
 
-    def _add_confounders(self, current: Candidate) -> None:
-        """One at a time, while they are admitted and BIC falls."""
-        n_factors = current.numbers[1]
-        for n_confounders in range(1, min(self.data.n_controls, self.max_total - n_factors) + 1):
-            more = self._start(n_confounders, n_factors)
-            if more.bic >= current.bic or not more.admitted:
-                break
-            current = more
+def _fit_roughly(data: Correlation, parameters: Parameters, n_at_stake: int, rng: np.random.Generator) -> Fit:
+    gain = PRECISION * _penalty(n_at_stake, data.n_cells) / 2
+    return converge(fast_passes(data, parameters, rng), MAX_PASSES, gain=gain)
 
-    def _start(self, n_confounders: int, n_factors: int) -> Candidate:
-        return self._fit(start(self.data, n_confounders, n_factors, self.rng), self.data.n_genes)
 
-    def _fit(self, parameters: Parameters, n_at_stake: int) -> Candidate:
-        passes = fast_passes(self.data, parameters, self.rng)
-        return self._keep(converge(passes, MAX_PASSES, gain=PRECISION * self._penalty(n_at_stake) / 2))
-
-    def _finish(self, candidate: Candidate) -> Candidate:
-        passes = fast_passes(self.data, candidate.fit.parameters, self.rng)
-        return self._keep(converge(passes, self.settings.max_iter, tol=self.settings.tol))
-
-    def _keep(self, fit: Fit) -> Candidate:
-        candidate = assess(self.data, fit)
-        self.candidates[candidate.numbers] = candidate
-        return candidate
-
-    def _penalty(self, n_loadings: int) -> float:
-        """BIC's price for some loadings, per cell."""
-        return n_loadings * math.log(self.data.n_cells) / self.data.n_cells
+def _penalty(n_loadings: int, n_cells: int) -> float:
+    """BIC's price for some loadings, per cell."""
+    return n_loadings * math.log(n_cells) / n_cells

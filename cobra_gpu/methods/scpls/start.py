@@ -36,7 +36,7 @@ def control_components(data: Correlation, count: int, rng: np.random.Generator, 
     if not count:
         return weights
     probes = rng.standard_normal((data.n_controls, count + OVERSAMPLING))
-    variances, axes = subspace_iteration(data.controls.times, probes, n_passes, cpu())
+    variances, axes = subspace_iteration(data.controls_times, probes, n_passes, cpu())
     weights[: data.n_controls, :] = axes[:, :count] / np.sqrt(np.maximum(variances[:count], MIN_NOISE))
     return weights
 

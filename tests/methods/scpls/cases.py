@@ -31,3 +31,30 @@ def corrected(model, targets, controls, means):
     loadings, dense = covariance(model)
     scores = np.linalg.solve(dense, (np.hstack([controls, targets]) - means).T).T @ loadings
     return targets - scores[:, : model.n_confounders_] @ model.confounder_loadings_.T
+
+
+def droplets(n_cells=600, n_genes=900, n_controls=120, cycle=1.0, dividing=(0.3, 0.3, 0.3, 0.3), seed=0):
+    """Sparse counts of very unequal depth, with four types and weaker programmes that act on every gene.
+
+    The first `n_controls` genes, and a few others, rise in the cycling cells, whose share in each type is `dividing`.
+    """
+    rng = np.random.default_rng(seed)
+    kind = rng.integers(4, size=n_cells)
+    cycling = rng.random(n_cells) < np.array(dividing)[kind]
+    responds = (np.arange(n_genes) < n_controls) | (rng.random(n_genes) < 0.03)
+    logs = rng.normal(-0.8, 1, n_genes) + rng.normal(0, 0.7, (4, n_genes))[kind]
+    logs += rng.normal(size=(n_cells, 8)) @ rng.normal(0, 0.12, (8, n_genes))
+    logs += cycle * np.outer(cycling, responds * rng.uniform(0.5, 1.5, n_genes))
+    return rng.poisson(np.exp(logs + rng.normal(0, 0.5, (n_cells, 1)))).astype(float), kind, cycling
+
+
+def log_normalized(counts):
+    return np.log1p(counts / counts.sum(axis=1, keepdims=True) * 1e4)
+
+
+def between(values, groups):
+    """The variance between the groups' means, summed over the genes."""
+    return sum(
+        np.mean(groups == g) * np.sum((values[groups == g].mean(0) - values.mean(0)) ** 2)
+        for g in set(groups)
+    )

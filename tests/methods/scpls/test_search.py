@@ -8,7 +8,9 @@ from tests.methods.scpls import cases
 from tests.methods.scpls.cases import simulate
 from tests.oracles import assert_near
 
-pytestmark = pytest.mark.filterwarnings("ignore:scPLS did not converge", "ignore:The controls")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:scPLS did not converge", "ignore:The controls", "ignore:No factor"
+)
 
 
 def numbers(model):
@@ -98,3 +100,56 @@ def test_duplicated_genes_earn_no_factor():
 def test_reaching_the_cap_is_reported():
     with pytest.warns(UserWarning, match="max_factors=3"):
         assert sum(numbers(cg.ScPLS(max_factors=3).fit(*simulate()))) == 3
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_confounder_too_weak_for_bic_is_found_in_few_cells_and_many_genes(seed):
+    rng = np.random.default_rng(seed)
+    confounder, biology = rng.normal(size=(2, 150, 1))
+    targets = confounder * rng.normal(0, 0.13, 3000) + biology * rng.normal(0, 0.3, 3000)
+    targets, controls = targets + rng.normal(size=(150, 3000)), confounder + rng.normal(size=(150, 10))
+    model, without = cg.ScPLS().fit(targets, controls), cg.ScPLS(0, 1).fit(targets, controls)
+    assert numbers(model) == (1, 1)
+    assert without.bic_["bic"].item() < model.bic_.query("chosen")["bic"].item()
+
+
+def test_cells_that_are_noisier_than_others_earn_no_factors():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(150, 3010)) * np.sqrt(np.linspace(0.2, 3, 150) ** 2)[:, None]
+    assert numbers(cg.ScPLS().fit(noise[:, 10:], noise[:, :10])) == (0, 0)
+
+
+def test_rarely_detected_genes_change_no_factor_and_are_corrected_too():
+    targets, controls = simulate(200)
+    clean, rng = cg.ScPLS().fit(targets, controls), np.random.default_rng(0)
+    depth = np.exp(clean.confounders_[:, 0])
+    rare = rng.multinomial(2, depth / depth.sum(), size=1500).T.astype(float)
+    model = cg.ScPLS()
+    result = model.fit_transform(np.hstack([rare, targets]), np.hstack([controls, rare[:, [0, 0]]]))
+    assert numbers(model) == (2, 3)
+    assert_near(model.confounders_, clean.confounders_, 1e-6)
+    correlations = [
+        np.corrcoef(each.sum(axis=1), clean.confounders_[:, 0])[0, 1] for each in (rare, result[:, :1500])
+    ]
+    assert abs(correlations[1]) < 0.1 < 0.7 < correlations[0]
+    np.testing.assert_allclose(model.variance_shares_.sum(axis=1), 1)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_ordinary_genes_as_controls_do_not_remove_the_cell_types(seed):
+    values = cases.log_normalized(cases.droplets(cycle=0, seed=seed)[0])
+    targets, controls = values[:, 120:], values[:, :120]
+    assert cg.ScPLS(1, 3, tol=1e-2).fit(targets, controls).support_.item() > 0.8
+    with pytest.warns(UserWarning, match="nothing was removed"):
+        np.testing.assert_array_equal(cg.ScPLS().fit_transform(targets, controls), targets)
+
+
+@pytest.mark.parametrize("dividing", [(0.3, 0.3, 0.3, 0.3), (0.1, 0.2, 0.4, 0.6)])
+def test_cycle_genes_that_differ_between_types_remove_the_cycle_alone(tier, dividing):
+    counts, kind, cycling = cases.droplets(dividing=dividing, n_controls=60)
+    values, model = cases.log_normalized(counts), cg.ScPLS(device=tier)
+    result = model.fit_transform(values[:, 60:], values[:, :60])
+    assert model.n_confounders_ == 1
+    assert abs(np.corrcoef(model.confounders_[:, 0], cycling)[0, 1]) > 0.75
+    assert cases.between(result, kind) > 0.95 * cases.between(values[:, 60:], kind)
+    assert_near(result, cg.ScPLS(device="cpu").fit_transform(values[:, 60:], values[:, :60]), 1e-8)

@@ -1,0 +1,71 @@
+"""The tests that a factor must pass to be removed as a confounder.
+
+The targets far outnumber the controls, so the likelihood calls a strong biological factor a confounder once the
+controls are slightly correlated with it. So the controls alone must predict half of its variance: its *support*.
+
+That is enough if the controls carry no biology, as the model assumes. But a few hundred ordinary genes predict
+any cell type. A factor's *enrichment* is its share of the controls' variance over its share of the targets', and
+the *leak* is that of the factors that stay biological. Where there is a leak, a confounder must be enriched too.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.linalg
+
+from cobra_gpu.methods.scpls.correlation import Correlation, Floats
+from cobra_gpu.methods.scpls.em import Parameters
+
+MIN_SUPPORT = 0.5
+MAX_LEAK = 0.2  # spike-ins have up to 0.1, and lists of a cell's own genes 0.3 or more
+PURE, ENRICHED = 4, 1.5  # times the leak; random lists of genes reach an enrichment of about 1.5
+NEGLIGIBLE = 1e-10
+
+
+def support(data: Correlation, parameters: Parameters) -> Floats:
+    """The squared canonical correlations of ``z`` with ``E[z | x]``, largest first.
+
+    They use the controls' observed correlations, because the model's miss any factor that only the controls
+    have, such as the volume of spike-in that was added.
+    """
+    loadings, noise = parameters.loadings[: data.n_controls], parameters.noise[: data.n_controls, None]
+    predictors = np.linalg.qr(loadings[:, parameters.on_controls] / noise).Q
+    cross = predictors.T @ loadings[:, : parameters.n_confounders]
+    own = predictors.T @ data.controls_times(predictors)
+    squares = np.linalg.eigvalsh(cross.T @ np.linalg.pinv(own, NEGLIGIBLE, hermitian=True) @ cross)
+    return squares[::-1].clip(0, 1)
+
+
+def measure_leak(data: Correlation, free: Parameters, axes: Floats) -> float:
+    """The joint enrichment of some `axes` of a model whose factors all load on the controls."""
+    on_controls, on_targets = (np.trace(axes.T @ shares @ axes) for shares in _shares(data, free))
+    return float(on_controls / max(on_targets, NEGLIGIBLE))
+
+
+def purest(data: Correlation, free: Parameters, leak: float) -> Parameters:
+    """Rotate so that the confounders are the supported mixtures of factors that are far more enriched than chance.
+
+    The axis that loads most on cycle genes is part cell type wherever some types divide more. These are not.
+    """
+    on_controls, on_targets = _shares(data, free)
+    enrichments, mixtures = scipy.linalg.eigh(on_controls, on_targets + NEGLIGIBLE * np.eye(len(on_targets)))
+    rotated = replace(free, loadings=free.loadings @ np.linalg.qr(mixtures[:, ::-1]).Q)
+    counts = range(int(np.sum(enrichments > PURE * max(1, leak))), -1, -1)
+    models = (replace(rotated, n_confounders=count) for count in counts)
+    return next(each for each in models if np.all(support(data, each) >= MIN_SUPPORT))
+
+
+def count_enriched(data: Correlation, free: Parameters, axes: Floats, leak: float) -> int:
+    """How many leading `axes` are enriched above the leak, and by three standard errors above random genes."""
+    on_controls, on_targets = (np.diag(axes.T @ shares @ axes) for shares in _shares(data, free))
+    errors = np.std((free.loadings[data.n_controls :] @ axes) ** 2, axis=0) / np.sqrt(data.n_controls)
+    return int(
+        np.cumprod(on_controls > np.maximum(ENRICHED * leak * on_targets, on_targets + 3 * errors)).sum()
+    )
+
+
+def _shares(data: Correlation, free: Parameters) -> tuple[Floats, Floats]:
+    """``L'L`` per control, less its sampling error, and per target: ``a' L'L a`` is the share of the factor ``a``."""
+    controls, targets = np.vsplit(free.loadings, [data.n_controls])
+    error = np.eye(controls.shape[1]) * free.noise[: data.n_controls].mean() / data.n_cells
+    return controls.T @ controls / len(controls) - error, targets.T @ targets / len(targets)
