@@ -8,7 +8,7 @@ import argparse
 from collections.abc import Sequence
 
 from cobra_gpu import __version__
-from cobra_gpu.cli import correct, demo, doctor, pca, scpls
+from cobra_gpu.cli import correct, demo, doctor, options, pca, scpls
 from cobra_gpu.cli.messages import run_plainly
 
 COMMANDS = (correct, pca, scpls, demo, doctor)
@@ -17,7 +17,9 @@ COMMANDS = (correct, pca, scpls, demo, doctor)
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return the exit status."""
     arguments = _parser().parse_args(argv)
-    return run_plainly(lambda: arguments.run(arguments), quiet=arguments.quiet, debug=arguments.debug)
+    return run_plainly(
+        lambda: arguments.run(arguments), arguments.keywords, quiet=arguments.quiet, debug=arguments.debug
+    )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -30,8 +32,9 @@ def _parser() -> argparse.ArgumentParser:
         about = module.__doc__ or ""
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        command.register("action", None, options.Once)
         module.add_arguments(command)
         command.add_argument("-q", "--quiet", action="store_true", help="print only warnings and errors")
         command.add_argument("--debug", action="store_true", help="print the traceback of an error")
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, keywords=options.keywords(command))
     return parser

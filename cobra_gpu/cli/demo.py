@@ -12,7 +12,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--genes", type=options.positive, default=1_000, help="default: 1000")
     options.add_seed(parser)
     options.add_device(parser)
-    parser.set_defaults(quiet=True)
+    parser.set_defaults(quiet=True, rng=0, device="auto")
 
 
 def run(arguments: Namespace) -> None:
@@ -21,7 +21,7 @@ def run(arguments: Namespace) -> None:
     import cobra_gpu as cg
 
     adata = cg.datasets.atlas(
-        arguments.cells, arguments.genes, n_batches=4, n_types=5, density=0.5, rng=arguments.seed
+        arguments.cells, arguments.genes, n_batches=4, n_types=5, density=0.5, rng=arguments.rng
     )
     print(f"Simulated counts: {adata.n_obs:,} cells x {adata.n_vars:,} genes, 4 batches, 5 cell types.")
     before = cg.pp.normalize(adata, "batch", method="log", device=arguments.device, inplace=False)

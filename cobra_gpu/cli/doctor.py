@@ -16,7 +16,7 @@ GPU_LIBRARIES = ("cupy", "cuml")  # their distributions are named after the CUDA
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_device(parser)
-    parser.set_defaults(quiet=True)  # the methods' notes are about data, and here the data is made up
+    parser.set_defaults(quiet=True, device="auto")  # the methods' notes would be about made-up data
 
 
 def run(arguments: Namespace) -> int:

@@ -1,83 +1,142 @@
-"""From the input files to the output file: what every command that has both does around its method."""
+"""What every command does around its call: check the outputs, open the inputs, and write."""
 
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import combinations
+from pathlib import Path
+from typing import Any
 
+import numpy as np
 from anndata import AnnData
 
-from cobra_gpu import files
+from cobra_gpu.cli.formats import require_anndata
 from cobra_gpu.cli.messages import logger
 from cobra_gpu.cli.progress import Progress, progress_bar
-from cobra_gpu.matrices import Matrix
-from cobra_gpu.matrices.local import LocalMatrix
-from cobra_gpu.matrices.stacked import Stacked
-from cobra_gpu.slots import Outcome, Slot
+from cobra_gpu.files.destination import Destination
+from cobra_gpu.files.lazy import LazyArrays
+from cobra_gpu.files.reading import open_file
+from cobra_gpu.files.stacking import FILE_COLUMN, stack
+from cobra_gpu.files.writing import Writer
+from cobra_gpu.matrices import open_matrix
+from cobra_gpu.matrices.streamed import streaming
+from cobra_gpu.methods.normalization import LARGEST_LOG
+
+FORGOTTEN = "The last name is the output: if this one is an input, add a new name after it."
 
 
 @dataclass(frozen=True)
 class Job:
-    contents: files.Contents
-    source: Slot
-    target: Slot
-    matrix: Matrix
-    """The source, read block by block."""
-    destination: files.Destination
-    compress: bool
+    adata: AnnData
+    """The inputs, with their matrices as Dask arrays."""
+    options: dict[str, Any]
+    """The Python keywords that were given."""
+    writer: Writer
+    page: Destination | None
     progress: Progress
+    started: float
 
-    @property
-    def adata(self) -> AnnData:
-        """The input's `obs`, `var` and `uns`. `contents.load` adds an embedding."""
-        return self.contents.adata
-
-    def write(self, outcome: Outcome) -> None:
-        """Write the input with this outcome in it. As in `pp`, counts that leave X go to a layer."""
-        contents = self.contents
-        if outcome.replaces_counts and outcome.target == Slot() and "layers/counts" not in contents.elements:
-            contents = contents.with_element("layers/counts", contents.elements["X"])
-        self._write(contents.with_result(outcome.target, outcome.matrix), outcome.fields)
-
-    def annotate(self, fields: Mapping[str, Mapping[str, Any]]) -> None:
-        """Write the input with these entries in "obs", "obsm", "uns" and so on, and no new matrix."""
-        self._write(self.contents, fields)
-
-    def _write(self, contents: files.Contents, fields: Mapping[str, Mapping[str, Any]]) -> None:
-        files.require_space(contents, self.destination, compress=self.compress)
-        files.write(
-            contents,
-            fields,
-            self.destination,
-            compress=self.compress,
-            carrying=lambda path: self.progress.announce(f"copying {path}"),
+    def write(self) -> None:
+        """Write the AnnData, and then the report, whose failure must not cost the result."""
+        self.writer.write(self.adata)
+        path, (cells, genes) = self.writer.destination.path, self.adata.shape
+        logger.info(
+            f"Wrote {path}: {cells:,} cells x {genes:,} genes, in {time.perf_counter() - self.started:.1f} s."
         )
+        if self.page:
+            from cobra_gpu import report
+
+            self.progress.announce("drawing the report")
+            title = ", ".join(source.name for source in self.page.inputs)
+            try:
+                text = report.html(self.adata, title=title, device=self.options.get("device", "auto"))
+                with self.page.staged() as staged:
+                    staged.write_text(text, encoding="utf-8")
+            except (ValueError, KeyError, OSError) as error:
+                raise ValueError(f"{path} was written, but {self.page.path} was not: {error}") from error
 
 
 @contextmanager
-def open_job(
-    arguments: Namespace, *, compute_bound: bool = False, writes_matrix: bool = True
-) -> Iterator[Job]:
-    """Check what `options.add_files` has parsed, and open the inputs."""
-    started = time.perf_counter()
-    source = Slot.of(arguments.layer, arguments.obsm)
-    target = source.target(arguments.key_added)
-    destination = files.Destination(arguments.output, arguments.inputs, arguments.force)
-    destination.check(".h5ad", ".zarr")
-    with progress_bar(quiet=arguments.quiet) as progress:
+def open_job(arguments: Namespace, *, dense: bool = False, table: bool = False) -> Iterator[Job]:
+    """Open what `options.add_files` has parsed. The result is a `dense` matrix, a `table`, or neither."""
+    started, paths, options = time.perf_counter(), arguments.inputs, _options(arguments)
+    advice = None if arguments.force else FORGOTTEN + " Otherwise --force replaces it." * (len(paths) == 1)
+    out = Destination(arguments.output, [".csv"] if table else [".h5ad", ".zarr"], paths, advice)
+    page = side_output(arguments, "report", ".html", ".htm")
+    arrays = LazyArrays(out.folder)
+    with progress_bar(quiet=arguments.quiet) as progress, streaming(progress), ExitStack() as files:
         progress.announce("opening")
-        with (
-            files.open_files(
-                arguments.inputs, shared_genes=arguments.shared_genes, scratch=destination.folder
-            ) as contents,
-            contents.open(source, arguments.device, compute_bound=compute_bound) as matrix,
-        ):
-            planned = contents.with_element(str(target), matrix) if writes_matrix else contents
-            spare = files.require_space(planned, destination, compress=arguments.compress)
-            matrix = replace(cast(LocalMatrix, matrix), progress=progress)
-            cast(Stacked, matrix.source).unpack_once(destination.folder, spare // 2)
-            yield Job(contents, source, target, matrix, destination, arguments.compress, progress)
-    (cells, genes), seconds = contents.adata.shape, time.perf_counter() - started
-    logger.info(f"Wrote {destination.path}: {cells:,} cells x {genes:,} genes, in {seconds:.1f} s.")
+        for path in paths:
+            require_anndata(path)
+        for first, second in combinations(paths, 2):
+            if first.samefile(second):
+                raise ValueError(f"{second} is given twice.")
+        inputs = {path: files.enter_context(open_file(path, arrays)) for path in paths}
+        adata = stack(inputs, shared_genes=arguments.shared_genes) if paths[1:] else inputs[paths[0]]
+        if adata.X is None and not options.keys() & {"layer", "obsm"} and "counts" not in adata.layers:
+            raise ValueError(f"X of {paths[0]} is empty: name a layer with --layer instead.")
+        if paths[1:]:
+            _require_one_scale(inputs, options)
+        version = 2 if (paths[0] / ".zgroup").exists() else 3
+        writer = Writer(out, arrays, progress, not table and arguments.compress, version)
+        size = 0 if table or writer.compress else _size(paths, _source(adata, options) if dense else None)
+        arrays.room = writer.check(AnnData() if table else adata, size) // 2
+        yield Job(adata, options, writer, page, progress, started)
+
+
+def side_output(arguments: Namespace, option: str, *suffixes: str) -> Destination | None:
+    """The file that an option such as --report names, if it is given."""
+    path, advice = (
+        getattr(arguments, option, None),
+        None if arguments.force else "Pass --force to replace it.",
+    )
+    return path and Destination(path, suffixes, arguments.inputs, advice)
+
+
+def _size(paths: Sequence[Path], corrected: Any) -> int:
+    """The bytes of the output: those of the inputs, and of the dense result of correcting a matrix."""
+    size = sum(file.stat().st_size for path in paths for file in (path, *path.rglob("*")) if file.is_file())
+    if corrected is None:
+        return size
+    return size + int(np.prod(corrected.shape)) * (8 if corrected.dtype == "float64" else 4)
+
+
+def _options(arguments: Namespace) -> dict[str, Any]:
+    names = {keyword.dest for keyword in arguments.keywords}
+    options = {name: value for name, value in vars(arguments).items() if name in names}
+    if "batch_key" in names and "batch_key" not in options:
+        if len(arguments.inputs) == 1:
+            raise ValueError(
+                "Name the column with the batches with --batch, or give one input file per batch."
+            )
+        options["batch_key"] = FILE_COLUMN
+    return options
+
+
+def _source(adata: AnnData, options: Mapping[str, Any]) -> Any:
+    """The matrix of genes that will be read. None if there is none, which the call reports."""
+    if "obsm" in options:
+        return None
+    return adata.layers.get(options["layer"]) if "layer" in options else adata.X
+
+
+def _require_one_scale(inputs: Mapping[Path, AnnData], options: Mapping[str, Any]) -> None:
+    """Refuse counts stacked on logarithms, which no one normalisation would put right. The first chunks decide."""
+    scales = {}
+    for path, adata in reversed([*inputs.items()]):
+        if (X := _source(adata, options)) is not None and X.size:
+            with open_matrix(
+                X.blocks[0], "cpu", cell_names=adata.obs_names, gene_names=adata.var_names
+            ) as first:
+                survey = first.survey()
+            if survey.negative or (survey.fractional and survey.maximum <= LARGEST_LOG):
+                scales["logarithms"] = path
+            elif survey.maximum:
+                scales["counts"] = path
+    if len(scales) > 1:
+        raise ValueError(
+            f"{scales['counts']} holds counts, but {scales['logarithms']} holds logarithms or scaled values. "
+            "Bring them to one scale, or read the counts of all with --layer."
+        )

@@ -1,32 +1,52 @@
 """What the terminal sees: notes, warnings and errors as plain lines on stderr, and an exit status."""
 
 import logging
+import re
+import shlex
 import signal
 import sys
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from argparse import Action
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 logger = logging.getLogger("cobra_gpu")
+
+SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGALRM")
+QUOTED = r"""(?<![\w=])(?:'[^']*'|"[^"]*")(?!\w)"""
+KEYWORD = (
+    r"""(?<![^\s(`])(?P<name>[a-z_]+)(?:(?P<equals>=)(?P<value>'[^']*'|"[^"]*"|[\w.-]*\w)?|(?![\w/-]|\.\w))"""
+)
 
 
 class Stopped(BaseException):
     """A signal, raised where the program is, so that it removes its partial output on the way out."""
 
 
-def run_plainly(command: Callable[[], int | None], *, quiet: bool, debug: bool) -> int:
-    with _plain_lines(quiet), _signals_raised():
+def run_plainly(
+    command: Callable[[], int | None], keywords: Sequence[Action], *, quiet: bool, debug: bool
+) -> int:
+    """Run a command, and return its exit status. `keywords` are the options that stand for Python's."""
+
+    def say(text: str) -> None:
+        from tqdm import tqdm
+
+        tqdm.write(
+            with_flags(" ".join(text.splitlines()), keywords), file=sys.stderr
+        )  # above the progress bar
+
+    with _plain_lines(say, quiet), _signals_raised():
         try:
             return command() or 0
         except Stopped as stop:
-            _say(f"Stopped by {signal.Signals(stop.args[0]).name}.")
+            say(f"Stopped by {signal.Signals(stop.args[0]).name}.")
             return 128 + stop.args[0]
         except Exception as error:
             if debug:
                 raise
-            _say(f"error: {_describe(error)}")
+            say(f"error: {_describe(error)}")
             return 1
 
 
@@ -40,26 +60,37 @@ def _describe(error: Exception) -> str:
     return f"Unexpected {type(error).__name__}: {error} (--debug shows where)"
 
 
-def _say(text: str) -> None:
-    from tqdm import tqdm
+def with_flags(text: str, keywords: Sequence[Action]) -> str:
+    """Write ``name=``, ``name=value`` and ``long_name`` as the flags that stand for them. Quoted text is the user's."""
 
-    text = text.replace("orthogonalize=False", "--no-orthogonalize")
-    tqdm.write(" ".join(text.splitlines()), file=sys.stderr)  # above the progress bar, if there is one
+    def flag(match: re.Match[str]) -> str:
+        name, value = match["name"], (match["value"] or "").strip("'\"")
+        options = [option for option in keywords if option.dest == name]
+        if not options or not (match["equals"] or "_" in name):
+            return match[0]
+        switches = [option for option in options if option.nargs == 0 and str(option.const) == value]
+        first = (switches or options)[0]
+        if switches or not value:
+            return first.option_strings[-1]
+        if first.nargs == 0 or value == "None":
+            return f"no {first.option_strings[-1]}"
+        return f"{first.option_strings[-1]} {shlex.quote(value)}"
 
-
-class _Lines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _say(record.getMessage())
+    return re.sub(f"{QUOTED}|{KEYWORD}", flag, text)
 
 
 @contextmanager
-def _plain_lines(quiet: bool) -> Iterator[None]:
-    handler, level = _Lines(), logger.level
+def _plain_lines(say: Callable[[str], None], quiet: bool) -> Iterator[None]:
+    class Lines(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            say(record.getMessage())
+
+    handler, level = Lines(), logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.WARNING if quiet else logging.INFO)
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
             yield
     finally:
         logger.removeHandler(handler)
@@ -68,11 +99,12 @@ def _plain_lines(quiet: bool) -> Iterator[None]:
 
 @contextmanager
 def _signals_raised() -> Iterator[None]:
-    """Ctrl-C, a scheduler's SIGTERM and a closed terminal, unless the caller has them ignored, as nohup does."""
-    wanted = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "SIGHUP")]
+    """Raise `Stopped` on Ctrl-C, a closed terminal or a scheduler's signal, unless that is ignored, as by nohup."""
+    wanted = [each for each in signal.Signals if each.name in SIGNALS]
     if threading.current_thread() is not threading.main_thread():
         wanted = []
-    before = {each: signal.getsignal(each) for each in wanted if signal.getsignal(each) != signal.SIG_IGN}
+    defaults = signal.SIG_DFL, signal.default_int_handler
+    before = {each: signal.getsignal(each) for each in wanted if signal.getsignal(each) in defaults}
 
     def stop(number: int, _: Any) -> None:
         raise Stopped(number)

@@ -1,7 +1,32 @@
-"""The arguments that several commands share."""
+"""The arguments that several commands share.
 
-from argparse import ArgumentParser, ArgumentTypeError
+An option without a default stands for the Python keyword that its `dest` names, and is passed on only if it is given.
+"""
+
+from argparse import SUPPRESS, Action, ArgumentError, ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
+from typing import Any
+
+
+class Once(Action):
+    """Store a value, and refuse a second one, which would silently replace it."""
+
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, option: str | None = None
+    ) -> None:
+        if self.dest in (seen := vars(namespace).setdefault("seen", set())):
+            raise ArgumentError(self, "takes one value, but is given twice")
+        seen.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
+def keyword_group(parser: ArgumentParser, title: str) -> Any:
+    """A group of options that stand for Python keywords."""
+    return parser.add_argument_group(title, argument_default=SUPPRESS)
+
+
+def keywords(parser: ArgumentParser) -> list[Action]:
+    return [action for action in parser._actions if action.default is SUPPRESS and action.dest != "help"]
 
 
 def path(text: str) -> Path:
@@ -18,31 +43,33 @@ def positive(text: str) -> int:
     return whole(text, 1)
 
 
-def add_files(parser: ArgumentParser, *, obsm: bool = False, key_added: str | None = None) -> None:
-    """What `job.open_job` reads. `key_added` is the help of that option, if it does not name a layer."""
+def add_files(parser: ArgumentParser, *, table: bool = False, key_added: str | None = None) -> Any:
+    """Add what `job.open_job` reads, and return the group. `key_added` is that option's help, if it has one."""
     parser.add_argument(
         "inputs", metavar="IN", type=path, nargs="+", help=".h5ad or .zarr; several are stacked"
     )
-    parser.add_argument("output", metavar="OUT", type=path, help="a new .h5ad or .zarr")
-    group = parser.add_argument_group("files")
-    group.add_argument("--layer", metavar="KEY", help="read this layer instead of X")
-    if obsm:
-        group.add_argument("--obsm", metavar="KEY", help="read this embedding instead of X")
-    group.add_argument(
-        "--key-added",
-        metavar="KEY",
-        help=key_added or "write to this layer instead of replacing what was read",
+    parser.add_argument(
+        "output", metavar="OUT", type=path, help=f"a new {'.csv' if table else '.h5ad or .zarr'}"
     )
-    group.add_argument("--shared-genes", action="store_true", help="keep only the genes that all inputs have")
-    group.add_argument("--compress", action="store_true", help="gzip or zstd: smaller, and much slower")
-    group.add_argument("-f", "--force", action="store_true", help="replace OUT if it exists")
+    group = keyword_group(parser, "files")
+    group.add_argument("--layer", metavar="KEY", help="the layer to read")
+    if key_added:
+        group.add_argument("--key-added", metavar="KEY", help=key_added)
+    switch: dict[str, Any] = {"action": "store_true", "default": False}
+    group.add_argument("--shared-genes", **switch, help="keep only the genes that all inputs have")
+    if not table:
+        group.add_argument("--compress", **switch, help="gzip or zstd: smaller, and much slower")
+        group.add_argument(
+            "--report", metavar="FILE.html", type=path, default=None, help="a verdict, scores and plots"
+        )
+    group.add_argument("-f", "--force", **switch, help="replace the outputs if they exist")
     add_device(parser)
-    parser.set_defaults(obsm=None)
+    return group
 
 
 def add_device(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto", help="default: auto")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default=SUPPRESS, help="default: auto")
 
 
 def add_seed(parser: ArgumentParser) -> None:
-    parser.add_argument("--seed", metavar="N", type=whole, default=0, help="default: 0")
+    parser.add_argument("--seed", dest="rng", metavar="N", type=whole, default=SUPPRESS, help="default: 0")

@@ -15,6 +15,9 @@ class Progress:
         self._current: str | None = None
 
     def __call__(self, primitive: str, done: int, total: int) -> None:
+        if not total:
+            self.announce(primitive)
+            return
         if primitive != self._current or done <= self._bar.n:
             self._current, self._passes = primitive, self._passes + 1
             self._bar.set_description_str(f"pass {self._passes}, {PASSES.get(primitive, 'computing')}", False)

@@ -1,4 +1,4 @@
-"""An output's name, which holds a whole result or whatever it held before."""
+"""Atomic output: write to a temporary path, then rename."""
 
 import os
 import shutil
@@ -6,55 +6,36 @@ import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from glob import escape
 from pathlib import Path
 
-from cobra_gpu.files.nodes import is_zarr_store
 
-PARTIAL = ".partial-"
-
-
-@dataclass(frozen=True)
 class Destination:
-    path: Path
-    inputs: Sequence[Path] = ()
-    force: bool = False
-
-    @property
-    def is_zarr(self) -> bool:
-        return self.path.suffix.lower() == ".zarr"
-
-    @property
-    def folder(self) -> Path:
-        """Where the bytes go, which a link may put on another disk."""
-        return self.path.resolve().parent
-
-    def check(self, *suffixes: str) -> None:
-        """Refuse a name that cannot or must not be written."""
+    def __init__(self, path: Path, suffixes: Sequence[str], inputs: Sequence[Path], if_exists: str | None):
+        """Refuse a name that cannot or must not be written. Without the advice `if_exists`, it is replaced."""
+        self.path, self.inputs, self._if_exists = path, inputs, if_exists
+        self.is_zarr, self.folder = path.suffix.lower() == ".zarr", path.resolve().parent
         self._require_replaceable()
-        if self.path.suffix.lower() not in suffixes:
-            raise ValueError(f"The output {self.path} must end in {' or '.join(suffixes)}.")
-        if not self.folder.is_dir():
-            raise ValueError(f"The folder of {self.path} does not exist.")
-        if not os.access(self.folder, os.W_OK):
-            raise ValueError(f"The folder of {self.path} is not writable.")
-        for other in self.folder.iterdir():
-            if other.name.startswith(self.path.name + PARTIAL):
-                warnings.warn(f"{other} is from another run. If that was killed, delete it.", stacklevel=1)
+        if path.suffix.lower() not in suffixes:
+            raise ValueError(f"The output {path} must end in {' or '.join(suffixes)}.")
+        if not (self.folder.is_dir() and os.access(self.folder, os.W_OK)):
+            raise ValueError(f"The folder of {path} does not exist, or is not writable.")
+        for other in self.folder.glob(f"{escape(path.name)}.partial-*"):
+            warnings.warn(f"{other} is from another run. If that was killed, delete it.", stacklevel=1)
 
     @contextmanager
     def staged(self) -> Iterator[Path]:
         """A path to write to, which takes the output's name only if the block ends well."""
-        final = self.path.resolve()
-        stage = Path(tempfile.mkdtemp(prefix=self.path.name + PARTIAL, dir=final.parent))
-        new, old = stage / "new", stage / "old"
+        stage = Path(tempfile.mkdtemp(prefix=f"{self.path.name}.partial-", dir=self.folder))
+        final, new, old = self.path.resolve(), stage / f"new{self.path.suffix}", stage / "old"
         try:
             yield new
             self._require_replaceable()  # the run may have been long
-            if final.exists():
-                _flush(new)
-                if final.is_dir() or new.is_dir():
-                    final.rename(old)  # no system but Linux swaps folders in one step
+            for file in filter(Path.is_file, stage.rglob("*") if final.exists() else ()):
+                with file.open("r+b") as stream:
+                    os.fsync(stream.fileno())  # or a power cut could take both the old and the new
+            if final.exists() and (final.is_dir() or new.is_dir()):
+                final.rename(old)  # only Linux swaps folders in one step
             new.replace(final)
         finally:
             if old.exists() and not final.exists():
@@ -62,30 +43,21 @@ class Destination:
             shutil.rmtree(stage, ignore_errors=True)
 
     def _require_replaceable(self) -> None:
+        path = self.path
         for file in self.inputs:
-            if _lies_in(self.path, file) or _lies_in(file, self.path):
-                raise ValueError(
-                    f"The output {self.path} is, holds or lies in the input {file}. Name another."
-                )
-        if not self.path.exists():
-            return
-        if not (self.path.is_file() or (self.is_zarr and is_zarr_store(self.path))):
-            raise ValueError(
-                f"{self.path} is not a file or a zarr store, and is never replaced. Name another."
-            )
-        if not self.force:
-            raise ValueError(f"{self.path} exists. Pass --force to replace it.")
+            if _lies_in(path, file) or _lies_in(file, path):
+                raise ValueError(f"The output {path} is, holds or lies in the input {file}. Name another.")
+        if path.exists() and not (path.is_file() or (self.is_zarr and is_zarr_store(path))):
+            raise ValueError(f"{path} is not a file or a zarr store, and is never replaced. Name another.")
+        if path.exists() and self._if_exists:
+            raise ValueError(f"{path} exists. {self._if_exists}")
+
+
+def is_zarr_store(path: Path) -> bool:
+    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
 
 
 def _lies_in(inner: Path, outer: Path) -> bool:
     """By identity on disk, which sees through links and through letter case where that is ignored."""
     places = {inner.resolve(), *inner.resolve().parents, *inner.parent.resolve().joinpath("_").parents}
     return outer.exists() and any(place.exists() and place.samefile(outer) for place in places)
-
-
-def _flush(path: Path) -> None:
-    """Put a result on the disk itself before it replaces an older one, so that a power cut cannot take both."""
-    for file in path.rglob("*") if path.is_dir() else [path]:
-        if file.is_file():
-            with file.open("r+b") as stream:
-                os.fsync(stream.fileno())

@@ -1,97 +1,143 @@
-"""Writing a file: the input's elements, with a method's results in place of some or beside them."""
+"""Writing an AnnData: anndata writes what is in memory, and the lazy matrices go block by block."""
 
+import errno
+import io
+import os
 import shutil
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import anndata as ad
+import dask.array
+import h5py
+import numpy as np
+import zarr
 
-from cobra_gpu.backend import cpu
-from cobra_gpu.files import arrays, copying, nodes
-from cobra_gpu.files.contents import Contents
-from cobra_gpu.files.creating import create
 from cobra_gpu.files.destination import Destination
-from cobra_gpu.files.pieces import Stack
-from cobra_gpu.matrices import Matrix
-from cobra_gpu.matrices.local import LocalMatrix
+from cobra_gpu.files.lazy import ARRAYS, CHUNK, LazyArrays
+from cobra_gpu.matrices.overlap import ahead
+from cobra_gpu.matrices.streamed import ChunkRows
+
+PIECE = 1 << 18  # values in a stored chunk, within the cache that HDF5's readers have by default
+FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
-def write(
-    contents: Contents,
-    fields: Mapping[str, Mapping[str, Any]],
-    destination: Destination,
-    *,
-    compress: bool = False,
-    carrying: Callable[[str], None] = lambda path: None,
-) -> None:
-    """Write all or nothing. `fields` are entries for "obs", "uns" and so on. `carrying` is told each copy."""
-    new = {f"{where}/{key}" for where, entries in fields.items() for key in entries}
-    with destination.staged() as path, create(path, destination, contents.zarr_format) as root:
-        root.attrs.update({"encoding-type": "anndata", "encoding-version": "0.1.0"})
-        for where in ("layers", "obsm", "obsp", "varm", "varp"):
-            _group(root, where)
-        for name, element in contents.elements.items():
-            if name not in new:
-                if not isinstance(element, Matrix):
-                    carrying(name)
-                where, _, key = name.rpartition("/")
-                _write(element, _group(root, where), key, contents.scratch, compress=compress)
-        for where, entries in fields.items():
-            for key, value in entries.items():
-                _set(_group(root, where), key, value)
+@dataclass(frozen=True)
+class Writer:
+    destination: Destination
+    arrays: LazyArrays
+    progress: Callable[[str, int, int], None]
+    compress: bool = False
+    zarr_format: int = 3
 
+    def check(self, adata: ad.AnnData, size: int) -> int:
+        """Refuse a file of `size` bytes that cannot fit, or that anndata cannot write. Return the bytes left."""
+        if size > (free := shutil.disk_usage(self.destination.folder).free):
+            raise ValueError(
+                f"{self.destination.path} would take {size / 1e9:,.2f} GB, and {free / 1e9:,.2f} GB are free. "
+                "The corrected matrix is dense: `cobra-gpu pca` gives its principal components without it."
+            )
+        with self._root(None) as root:
+            for key, value in {"obs": adata.obs[:100], "var": adata.var[:100], "uns": {**adata.uns}}.items():
+                ad.io.write_elem(root, key, value)
+        return free - size
 
-def require_space(contents: Contents, destination: Destination, *, compress: bool = False) -> int:
-    """Refuse, before any work is done, a file that the disk surely cannot hold. Return the bytes to spare."""
-    size = sum(_bytes(e, to_zarr=destination.is_zarr, compress=compress) for e in contents.elements.values())
-    if size > (free := shutil.disk_usage(destination.folder).free):
-        raise ValueError(
-            f"{destination.path} would take {size / 1e9:,.2f} GB, and its disk has {free / 1e9:,.2f} GB free. "
-            "The corrected matrix is dense: `cobra-gpu pca` gives its principal components without it."
-        )
-    return free - size
+    def write(self, adata: ad.AnnData) -> None:
+        """Write all or nothing."""
+        with self.destination.staged() as path, self._root(path) as root:
+            ad.experimental.write_dispatched(root, "/", adata, self._put)
 
-
-def _bytes(element: Any, *, to_zarr: bool, compress: bool) -> int:
-    if nodes.is_node(element):
-        return copying.copied_bytes(element, to_zarr=to_zarr, compress=compress)
-    if isinstance(element, Matrix) and not compress:
-        return element.shape[0] * element.shape[1] * element.dtype.itemsize
-    if isinstance(element, Stack) and not compress:
-        whole = [piece.stored for piece in element.pieces if piece.genes is None]
-        return sum(_bytes(getattr(each, "group", each), to_zarr=to_zarr, compress=False) for each in whole)
-    return 0
-
-
-def _write(element: Any, group: nodes.Node, key: str, scratch: Path | None, *, compress: bool) -> None:
-    if nodes.is_node(element):
-        copying.copy(element, group, key, compress=compress)
-    elif isinstance(element, Matrix):
-        arrays.write_dense(group, key, element, element.dtype, compress=compress)
-    elif isinstance(element, Stack):
-        source = element.source(scratch, exact=True)
-        matrix = LocalMatrix.of(source, cpu())
-        if source.is_dense:
-            arrays.write_dense(group, key, matrix, element.dtype, compress=compress)
+    def _put(self, write: Callable[..., None], group: Any, key: str, value: Any, **_: Any) -> None:
+        if not isinstance(value, dask.array.Array):
+            if value is not None or Path(key).name != "raw":  # anndata before 0.11 cannot read None
+                write(group, key, value, dataset_kwargs={})
+        elif self._is_portable(node := self.arrays.nodes.get(value.name)):
+            self.progress(f"copying {Path(group.name, key).as_posix()[1:]}", 0, 0)
+            _copy(node, group, key)
         else:
-            arrays.write_sparse(group, key, matrix, element.dtype, source.n_values, compress=compress)
-    else:
-        nodes.put(group, key, element)
+            self._put_blocks(group, key, value)
+
+    def _put_blocks(self, group: Any, key: str, array: Any) -> None:
+        rows, is_zarr, (height, width) = ChunkRows(array, array.dtype), self.destination.is_zarr, array.shape
+        layout: dict[str, Any] = {"compression": "gzip", "compression_opts": 1} if self.compress else {}
+        layout = {"compressors": "auto" if self.compress else None} if is_zarr else layout
+        if rows.is_dense:
+            if layout:
+                layout["chunks"] = min(height, (CHUNK if is_zarr else PIECE) // width or 1), width
+            create = group.create_array if is_zarr else group.create_dataset
+            stored = create(key, shape=array.shape, dtype=array.dtype.newbyteorder("="), **layout)
+            stored.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+        else:
+            layout |= {"chunks": (int(np.clip(array.size, 1, PIECE)),), "indptr_dtype": np.int64}
+            empty = type(array._meta)((0, width), dtype=array.dtype)
+            ad.io.write_elem(group, key, empty, dataset_kwargs=layout)
+            stored = ad.io.sparse_dataset(group[key])
+        for number, block in enumerate(ahead(rows.chunk, range(array.numblocks[0]))):
+            if rows.is_dense:
+                stored[rows.starts[number] : rows.starts[number + 1]] = block
+            else:
+                stored.append(block)
+            self.progress("write", rows.starts[number + 1], height)
+
+    def _is_portable(self, node: Any) -> bool:
+        """Whether its bytes can be copied. Virtual and external arrays only point to their values."""
+        if isinstance(node, h5py.HLObject) and not self.destination.is_zarr and "encoding-type" in node.attrs:
+            arrays = [node] if isinstance(node, ARRAYS) else node.values()
+            return not any(array.is_virtual or array.external for array in arrays)
+        return (
+            self.destination.is_zarr
+            and hasattr(node, "store")
+            and node.metadata.zarr_format == self.zarr_format
+        )
+
+    @contextmanager
+    def _root(self, path: Path | None) -> Iterator[Any]:
+        """A new file, or one in memory. Whatever fails in writing it becomes one message."""
+        strings = ad.settings.override(allow_write_nullable_strings=True)
+        zeros = zarr.config.set({"array.write_empty_chunks": True})  # spares a search for them
+        try:
+            with warnings.catch_warnings(action="ignore"), strings, zeros:
+                if self.destination.is_zarr:
+                    yield (root := zarr.open_group(path, mode="w", zarr_format=self.zarr_format))
+                    zarr.consolidate_metadata(root.store)
+                else:
+                    with _hdf5(path) if path else h5py.File(io.BytesIO(), "w") as root:
+                        yield root
+        except Exception as error:  # h5py raises OSError or RuntimeError, with a page of HDF5's internals
+            why = ". ".join([str(error).rstrip("."), *getattr(error, "__notes__", [])])
+            if any(f"errno = {code}," in why or getattr(error, "errno", 0) == code for code in FULL):
+                why = "the disk or the quota is full"
+            raise ValueError(f"Cannot write {self.destination.path}: {why}. Nothing was changed.") from error
 
 
-def _group(root: nodes.Node, path: str) -> nodes.Node:
-    if not path:
-        return root
-    if path not in root:
-        where, _, key = path.rpartition("/")
-        encoding = {"encoding-type": "raw"} if path == "raw" else {}
-        _group(root, where).create_group(key).attrs.update(copying.DICT | encoding)
-    return root[path]
+def _copy(node: Any, group: Any, key: str) -> None:
+    if isinstance(node, h5py.HLObject):
+        return group.copy(node, key, expand_soft=True, expand_external=True)
+    source, target = Path(node.store.root, node.path), Path(group.store.root, group.path, key)
+    for file in filter(Path.is_file, source.rglob("*")):  # not copytree, which would copy "read-only" too
+        (new := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, new)
+    return None
 
 
-def _set(group: nodes.Node, key: str, value: Any) -> None:
-    if nodes.is_table(group):
-        value = pd.Series(value).values
-        group.attrs["column-order"] = list(dict.fromkeys([*group.attrs["column-order"], key]))
-    nodes.put(group, key, value)
+@contextmanager
+def _hdf5(path: Path) -> Iterator[h5py.File]:
+    """Unbuffered: h5py ignores a write that fails while an array is being closed, and HDF5 then crashes."""
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 0, 0, 1.0)
+    access.set_file_locking(False, True)  # nobody else knows the name, and some disks have no locks
+    file = h5py.File(h5py.h5f.create(os.fsencode(path), fapl=access))
+    try:
+        yield file
+        file.flush()
+    except BaseException:
+        for step in (lambda: os.truncate(path, 0), file.close):  # first make room for what closing writes
+            with suppress(OSError, RuntimeError):
+                step()
+        raise
+    file.close()

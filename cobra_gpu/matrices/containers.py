@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,6 @@ from cobra_gpu.backend.choice import cuda
 from cobra_gpu.matrices.local import LocalMatrix
 from cobra_gpu.matrices.matrix import Matrix
 from cobra_gpu.matrices.sources import DenseRows, Source, SparseColumns, SparseRows, block_source
-from cobra_gpu.matrices.stacked import Stacked
 from cobra_gpu.matrices.transposed import transposed
 
 
@@ -43,10 +41,10 @@ def open_matrix(
     with ExitStack() as stack:
         matrix: Matrix
         if _is(X, "dask.array", "Array"):
-            from cobra_gpu.matrices.dask_rows import DaskMatrix
+            from cobra_gpu.matrices.streamed import dask_matrix
 
-            backend = choose(device, _home(X._meta, device))
-            matrix = DaskMatrix(array=X, backend=backend, shape=X.shape, dtype=_result_dtype(X))
+            matrix = dask_matrix(X, _result_dtype(X), device, _home(X._meta, device), compute_bound)
+            backend = matrix.backend
         else:
             home = _home(X, device)
             backend = choose(device, home, compute_bound_values=X.shape[0] * X.shape[1] * compute_bound)
@@ -67,18 +65,13 @@ def local_matrix(X: Any, backend: Backend) -> LocalMatrix:
     return LocalMatrix.of(source_of(X, _home(X, backend)), backend, wrap=partial(_sparse_like, X))
 
 
-def source_of(
-    X: Any, home: Backend, dtype: np.dtype[Any] | None = None, scratch: Path | None = None
-) -> Source:
-    """`scratch` is the folder for the CSR copy of a CSC matrix on disk."""
-    if isinstance(X, Stacked):
-        return X
+def source_of(X: Any, home: Backend, dtype: np.dtype[Any] | None = None) -> Source:
     dtype = _result_dtype(X) if dtype is None else dtype
     if _is(X, "anndata.abc", "CSRDataset") or _is(X, "anndata.abc", "CSCDataset"):
         data, indices, indptr = (X.group[key] for key in ("data", "indices", "indptr"))
         shape = X.shape if X.format == "csr" else X.shape[::-1]
         rows = SparseRows(data, indices, indptr[...].astype(np.int64), shape, home, dtype, on_disk=True)
-        return rows if X.format == "csr" else transposed(rows, scratch)
+        return rows if X.format == "csr" else transposed(rows)
     if not _is_sparse(X):
         return DenseRows(X, home, dtype, on_disk=_is(X, "h5py", "Dataset") or _is(X, "zarr", "Array"))
     if X.format == "csc" and home is cpu():

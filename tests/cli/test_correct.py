@@ -12,11 +12,16 @@ from tests.files.samples import DESIGN, assert_corrected, assert_same, counts, l
 pytestmark = pytest.mark.filterwarnings("ignore:.*names are not unique")
 
 
+def with_design(options):
+    pairs = zip(DESIGN[::2], DESIGN[1::2], strict=True)
+    return [*(word for pair in pairs if pair[0] not in options for word in pair), *options]
+
+
 @pytest.fixture
 def correct(tmp_path):
     def through_files(adata, *options):
         path = save(adata, tmp_path / "in.h5ad", convert_strings_to_categoricals=False)
-        run("correct", path, tmp_path / "out.h5ad", *DESIGN, *options, "--force")
+        run("correct", path, tmp_path / "out.h5ad", *with_design(options), "--force")
         return load(tmp_path / "out.h5ad")
 
     return through_files
@@ -26,7 +31,8 @@ def correct(tmp_path):
 @pytest.mark.parametrize("orthogonalize", [True, False])
 def test_the_options_reach_the_method(correct, orthogonalize, keep_singletons):
     adata = counts(60)
-    options = ["--no-orthogonalize"] * (not orthogonalize) + ["--no-keep-singletons"] * (not keep_singletons)
+    options = [f"--{'' if orthogonalize else 'no-'}orthogonalize"]
+    options += ["--no-keep-singletons"] * (not keep_singletons)
     after = correct(adata, "--covariate", "condition", "--covariate", "age", "condition", *options)
     expected = cg.pp.cobra(
         adata,
@@ -184,7 +190,7 @@ def spoiled():
 )
 def test_bad_input_gets_one_message(tmp_path, capsys, options, words):
     path = save(spoiled(), tmp_path / "in.h5ad")
-    assert words in refusal(capsys, tmp_path, "correct", path, tmp_path / "out.h5ad", *DESIGN, *options)
+    assert words in refusal(capsys, tmp_path, "correct", path, tmp_path / "out.h5ad", *with_design(options))
 
 
 def test_one_input_needs_a_batch_column(tmp_path, capsys):

@@ -91,5 +91,5 @@ def test_a_signal_that_lands_in_a_finalizer_still_stops_the_run(capsys):
         for _ in range(1000):
             time.sleep(0.01)
 
-    assert run_plainly(command, quiet=False, debug=False) == 128 + signal.SIGTERM
+    assert run_plainly(command, [], quiet=False, debug=False) == 128 + signal.SIGTERM
     assert capsys.readouterr().err == "Stopped by SIGTERM.\n"

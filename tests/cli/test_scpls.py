@@ -68,7 +68,7 @@ def test_missing_controls_are_reported(capsys):
         ("out.h5ad --controls ERCC- --n-factors -1", "must be a whole number of at least 0"),
         ("out.h5ad --controls ERCC- --size-factors sise", "The closest: 'size'"),
         ("out.h5ad --controls-file absent.txt", "absent.txt"),
-        ("out.h5ad --controls-file in.h5ad", "in.h5ad is not UTF-8 text"),
+        ("out.h5ad --controls-file in.h5ad", "in.h5ad is not a text file"),
         (f"out.h5ad --controls-file {os.devnull}", f"{os.devnull} is empty"),
         ("in.h5ad --controls ERCC- --force", "in.h5ad"),
     ],

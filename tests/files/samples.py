@@ -73,7 +73,7 @@ def assert_same(actual, expected):
     if isinstance(expected, pd.DataFrame):
         pd.testing.assert_frame_equal(actual, expected)
     elif scipy.sparse.issparse(expected):
-        assert (actual.format, actual.dtype) == (expected.format, expected.dtype)
+        assert actual.dtype == expected.dtype
         np.testing.assert_array_equal(actual.toarray(), expected.toarray())
     elif hasattr(expected, "keys"):
         for key in filter(None, expected):

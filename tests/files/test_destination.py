@@ -7,22 +7,22 @@ from pathlib import Path
 import pytest
 
 from cobra_gpu.cli import main
-from cobra_gpu.files.arrays import Rows
+from cobra_gpu.files.writing import Writer
 from tests.files.samples import DESIGN, assert_corrected, counts, load, refusal, run, save, snapshot
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, links and limits")
 
 KILL_WHILE_WRITING = """
-from cobra_gpu.files.arrays import Rows
-Rows.finish = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+from cobra_gpu.files.writing import Writer
+Writer._put_blocks = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 """
 FILL_THE_DISK = """
-from cobra_gpu import files
-write = files.write
+from cobra_gpu.files.writing import Writer
+write = Writer.write
 def limited(*arguments, **options):
     resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
     write(*arguments, **options)
-files.write = limited
+Writer.write = limited
 """
 
 
@@ -39,11 +39,11 @@ def replace_older_output(folder, suffix, mishap, *options):
 
 
 @posix
-@pytest.mark.parametrize(("name", "suffix"), [("SIGINT", ".h5ad"), ("SIGTERM", ".zarr")])
+@pytest.mark.parametrize(("name", "suffix"), [("SIGINT", ".h5ad"), ("SIGTERM", ".zarr"), ("SIGUSR1", ".h5ad"), ("SIGXCPU", ".h5ad")])
 def test_a_stopped_run_leaves_nothing(tmp_path, capsys, monkeypatch, name, suffix):
     path, out = save(counts(), tmp_path / "in.h5ad"), save(counts(5), tmp_path / f"out{suffix}")
     before, number = snapshot(tmp_path), signal.Signals[name]
-    monkeypatch.setattr(Rows, "finish", lambda _: signal.raise_signal(number))
+    monkeypatch.setattr(Writer, "_put_blocks", lambda *_: signal.raise_signal(number))
     handler = signal.signal(number, signal.SIG_DFL)  # a job in the background starts with SIGINT ignored
     status = main(["correct", str(path), str(out), *DESIGN, "--force", "--quiet"])
     signal.signal(number, handler)

@@ -11,7 +11,7 @@ import scipy.sparse
 import zarr
 
 from cobra_gpu.backend import cpu
-from cobra_gpu.files import arrays, copying
+from cobra_gpu.files import lazy, writing
 from cobra_gpu.matrices import transposed
 from tests.files.samples import DESIGN, assert_corrected, assert_same, counts, load, refusal, run, save
 
@@ -99,9 +99,9 @@ def test_no_matrix_is_ever_whole_in_memory(tmp_path, monkeypatch, names):
     monkeypatch.setattr(type(cpu()), "block_values", lambda self, resident: 1 << 16)
     for module, name in [
         (transposed, "RUN"),
-        (copying, "RUN"),
-        (arrays, "ZARR_CHUNK"),
-        (arrays, "HDF5_CHUNK"),
+        (lazy, "CHUNK"),
+        (writing, "CHUNK"),
+        (writing, "PIECE"),
     ]:
         monkeypatch.setattr(module, name, 1 << 16)
     paths, peaks = [tmp_path / name for name in names], []
