@@ -1,11 +1,13 @@
 """What the terminal sees: notes, warnings and errors as plain lines on stderr, and an exit status."""
 
+import _thread
 import logging
 import re
 import shlex
 import signal
 import sys
 import threading
+import time
 import warnings
 from argparse import Action
 from collections.abc import Callable, Iterator, Sequence
@@ -109,10 +111,14 @@ def _signals_raised() -> Iterator[None]:
     def stop(number: int, _: Any) -> None:
         raise Stopped(number)
 
+    def again(number: int) -> None:
+        time.sleep(0.01)
+        signal.raise_signal(number)
+
     def repeat(lost: Any) -> None:
         """Python swallows what is raised in a finalizer, of which h5py runs many."""
         if isinstance(lost.exc_value, Stopped):
-            threading.Timer(0.01, signal.raise_signal, lost.exc_value.args).start()
+            _thread.start_new_thread(again, lost.exc_value.args)  # `Thread.start` would wait, and lose it too
         else:
             hook(lost)
 

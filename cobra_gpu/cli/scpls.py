@@ -38,7 +38,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     model.add_argument(
         "--normalize",
         choices=["auto", "log", "none"],
-        help="log is log10(count + 1), which auto gives to counts",
+        help="log takes logarithms of counts, which auto does too",
     )
     model.add_argument("--size-factors", metavar="COL", help="a column of obs that divides the counts")
     model.add_argument("--result-key", metavar="KEY", help="names the scores and loadings; default: scpls")

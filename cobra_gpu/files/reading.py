@@ -51,6 +51,8 @@ def _read(path: Path, root: Any, arrays: LazyArrays) -> ad.AnnData:
             table["_index_"] = (
                 column  # anndata cannot write that name, under which SeuratDisk repeats the index
             )
+    if "X" in root and isinstance(root["X"], ARRAYS) and root["X"].dtype.kind not in "biuf":
+        raise ValueError("X is not a matrix of real numbers.")
     shape = len(parts["obs"]), len(parts["var"])
     if (actual := getattr(parts.get("X"), "shape", shape)) != shape:
         hint = " It looks transposed." * (actual[::-1] == shape)

@@ -27,9 +27,9 @@ def stack(inputs: Mapping[Path, ad.AnnData], *, shared_genes: bool = False) -> a
         obs = _tables([a.obs.assign(**{FILE_COLUMN: name}) for a, name in zip(parts, names, strict=True)])
         if not obs.index.is_unique:  # barcodes recur from run to run
             obs.index = (obs.index + "-" + np.asarray(obs[FILE_COLUMN], object)).rename(None)
-        shared = ad.concat([ad.AnnData(var=a.var, uns=a.uns) for a in parts], merge="same", uns_merge="same")
-        var = shared.var if shared.var_names.equals(genes) else shared.var.loc[genes]
-        adata = ad.AnnData(_matrices([a.X for a in parts], picks), obs, var, shared.uns)
+        var = _agreed([a.var if i is None else a.var.iloc[i] for a, i in zip(parts, picks, strict=True)])
+        uns = ad.concat([ad.AnnData(uns=a.uns) for a in parts], uns_merge="same").uns
+        adata = ad.AnnData(_matrices([a.X for a in parts], picks), obs, var, uns)
         for where, key in [(name, key) for name in ("layers", "obsm") for key in getattr(parts[0], name)]:
             values = [getattr(a, where).get(key) for a in parts]
             if all(isinstance(value, pd.DataFrame) for value in values):
@@ -37,11 +37,17 @@ def stack(inputs: Mapping[Path, ad.AnnData], *, shared_genes: bool = False) -> a
             elif (matrix := _matrices(values, picks if where == "layers" else None)) is not None:
                 getattr(adata, where)[key] = matrix
         if all(a.raw is not None and a.raw.var_names.equals(parts[0].raw.var_names) for a in parts):
-            var = ad.concat([ad.AnnData(var=a.raw.var) for a in parts], merge="same").var
+            var = _agreed([a.raw.var for a in parts])
             adata.raw = ad.AnnData(_matrices([a.raw.X for a in parts]), obs[[]], var)
     if left := sorted(set().union(*map(_paths, parts)) - _paths(adata)):
         warnings.warn(f"Left out, since the inputs do not share them: {listing(left, 20)}.", stacklevel=1)
     return adata
+
+
+def _agreed(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """The columns on which all agree, by position, since genes may share a name."""
+    numbered = [ad.AnnData(var=table.reset_index(drop=True)) for table in tables]
+    return tables[0][ad.concat(numbered, merge="same").var.columns]
 
 
 def _paths(adata: ad.AnnData) -> set[str]:
@@ -55,9 +61,11 @@ def _common_genes(inputs: Mapping[Path, ad.AnnData], shared_genes: bool) -> pd.I
     if (common := reduce(lambda kept, other: kept[kept.isin(other)], genes.values())).empty:
         examples = listing(f"{name!r} in {path}" for path, names in genes.items() for name in names[:1])
         raise ValueError(f"The inputs have no gene name in common. Their first genes are {examples}.")
-    for path, names in () if all(map(common.equals, genes.values())) else genes.items():
+    differing = [] if all(map(common.equals, genes.values())) else [*genes.items()]
+    for path, names in differing:
         if twice := listing(map(repr, names[names.duplicated()].unique())):
             raise ValueError(f"The inputs' genes cannot be matched by name, since {path} repeats {twice}.")
+    for path, names in differing:
         if len(extra := names.difference(common)) and not shared_genes:
             raise ValueError(
                 f"{path} has {len(extra):,} genes that another input lacks: {listing(extra, 3)}. "

@@ -39,7 +39,10 @@ def replace_older_output(folder, suffix, mishap, *options):
 
 
 @posix
-@pytest.mark.parametrize(("name", "suffix"), [("SIGINT", ".h5ad"), ("SIGTERM", ".zarr"), ("SIGUSR1", ".h5ad"), ("SIGXCPU", ".h5ad")])
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [("SIGINT", ".h5ad"), ("SIGTERM", ".zarr"), ("SIGUSR1", ".h5ad"), ("SIGXCPU", ".h5ad")],
+)
 def test_a_stopped_run_leaves_nothing(tmp_path, capsys, monkeypatch, name, suffix):
     path, out = save(counts(), tmp_path / "in.h5ad"), save(counts(5), tmp_path / f"out{suffix}")
     before, number = snapshot(tmp_path), signal.Signals[name]
