@@ -8,10 +8,10 @@ import argparse
 from collections.abc import Sequence
 
 from cobra_gpu import __version__
-from cobra_gpu.cli import correct, demo, doctor, options, pca, scpls
+from cobra_gpu.cli import correct, de, demo, doctor, options, pca, scpls
 from cobra_gpu.cli.messages import run_plainly
 
-COMMANDS = (correct, pca, scpls, demo, doctor)
+COMMANDS = (correct, pca, de, scpls, demo, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

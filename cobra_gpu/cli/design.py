@@ -8,9 +8,7 @@ from cobra_gpu.cli import options
 
 def add_design(parser: ArgumentParser) -> Any:
     group = options.keyword_group(parser, "design (each COL is a column of obs)")
-    group.add_argument(
-        "--batch", dest="batch_key", metavar="COL", help="the batches; default: each input file is one"
-    )
+    options.add_batch(group)
     group.add_argument(
         "--label", dest="label_key", metavar="COL", help="the cell types; default: estimate them"
     )

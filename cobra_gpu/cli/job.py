@@ -61,7 +61,11 @@ class Job:
 @contextmanager
 def open_job(arguments: Namespace, *, dense: bool = False, table: bool = False) -> Iterator[Job]:
     """Open what `options.add_files` has parsed. The result is a `dense` matrix, a `table`, or neither."""
-    started, paths, options = time.perf_counter(), arguments.inputs, _options(arguments)
+    started, paths, options = (
+        time.perf_counter(),
+        arguments.inputs,
+        _options(arguments, needs_batch=not table),
+    )
     advice = None if arguments.force else FORGOTTEN + " Otherwise --force replaces it." * (len(paths) == 1)
     out = Destination(arguments.output, [".csv"] if table else [".h5ad", ".zarr"], paths, advice)
     page = side_output(arguments, "report", ".html", ".htm")
@@ -103,15 +107,18 @@ def _size(paths: Sequence[Path], corrected: Any) -> int:
     return size + int(np.prod(corrected.shape)) * (8 if corrected.dtype == "float64" else 4)
 
 
-def _options(arguments: Namespace) -> dict[str, Any]:
+def _options(arguments: Namespace, *, needs_batch: bool) -> dict[str, Any]:
     names = {keyword.dest for keyword in arguments.keywords}
     options = {name: value for name, value in vars(arguments).items() if name in names}
-    if "batch_key" in names and "batch_key" not in options:
-        if len(arguments.inputs) == 1:
+    if len(options.get("batch_key", ())) == 1:
+        (options["batch_key"],) = options["batch_key"]
+    elif "batch_key" in names - options.keys():
+        if arguments.inputs[1:]:
+            options["batch_key"] = FILE_COLUMN
+        elif needs_batch:
             raise ValueError(
                 "Name the column with the batches with --batch, or give one input file per batch."
             )
-        options["batch_key"] = FILE_COLUMN
     return options
 
 

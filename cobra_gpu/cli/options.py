@@ -67,6 +67,16 @@ def add_files(parser: ArgumentParser, *, table: bool = False, key_added: str | N
     return group
 
 
+def add_batch(group: Any) -> None:
+    group.add_argument(
+        "--batch",
+        dest="batch_key",
+        metavar="COL",
+        action="append",
+        help="the batches, given again for each further key; default: each input file is one",
+    )
+
+
 def add_device(parser: ArgumentParser) -> None:
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default=SUPPRESS, help="default: auto")
 

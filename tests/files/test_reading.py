@@ -3,6 +3,7 @@ import warnings
 
 import anndata as ad
 import h5py
+import hdf5plugin
 import numpy as np
 import pytest
 import scipy.sparse
@@ -177,3 +178,32 @@ def test_gzip_is_unpacked_in_the_first_pass_only(tmp_path, monkeypatch, layout):
     monkeypatch.setattr(h5py.Dataset, "__getitem__", counted)
     run("correct", path, tmp_path / "out.h5ad", *DESIGN, "--normalize", "paper")
     assert sum(sizes) == adata.X.size
+
+
+@pytest.mark.parametrize("codec", ["zstd", "blosc"])
+def test_hdf5s_plugin_filters(tmp_path, codec):
+    path = save(counts(), tmp_path / "in.h5ad", compression=hdf5plugin.FILTERS[codec])
+    run("correct", path, tmp_path / "out.h5ad", *DESIGN)
+    assert_corrected(load(tmp_path / "out.h5ad").X, counts())
+
+
+@pytest.mark.parametrize("suffix", [".h5ad", ".zarr"])
+def test_an_index_that_is_also_a_column_as_seuratdisk_writes_it(tmp_path, suffix):
+    with h5py.File(path := tmp_path / "in.h5ad", "w") as file:
+        write_as_0_7(file, counts())
+        file["raw/var"].attrs["column-order"] = ["_index"]
+        file["var/symbol"], file["var"].attrs["_index"] = np.array(list("ABCDEFGHIJKL"), "S"), "symbol"
+        file["var"].attrs["column-order"] = ["_index"]
+    run("correct", path, out := tmp_path / f"out{suffix}", *DESIGN)
+    after = load(out)
+    assert [*after.raw.var_names] == [*after.var["_index_"]] == [*counts().var_names]
+    assert_corrected(after.X, counts())
+
+
+def test_what_cannot_be_written_is_named_before_the_fit(tmp_path, capsys):
+    adata = counts()
+    adata.X.data[0], adata.obs["CD4/CD8"] = np.nan, 1.0  # any pass would complain of the first
+    line = refusal(
+        capsys, tmp_path, "correct", save(adata, tmp_path / "in.h5ad"), tmp_path / "o.zarr", *DESIGN
+    )
+    assert "CD4/CD8" in line
