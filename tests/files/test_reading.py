@@ -182,7 +182,8 @@ def test_gzip_is_unpacked_in_the_first_pass_only(tmp_path, monkeypatch, layout):
 
 @pytest.mark.parametrize("codec", ["zstd", "blosc"])
 def test_hdf5s_plugin_filters(tmp_path, codec):
-    path = save(counts(), tmp_path / "in.h5ad", compression=hdf5plugin.FILTERS[codec])
+    with h5py.File(path := save(counts(), tmp_path / "in.h5ad"), "r+") as file:
+        ad.io.write_elem(file, "X", counts().X, dataset_kwargs={"compression": hdf5plugin.FILTERS[codec]})
     run("correct", path, tmp_path / "out.h5ad", *DESIGN)
     assert_corrected(load(tmp_path / "out.h5ad").X, counts())
 
