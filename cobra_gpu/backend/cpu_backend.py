@@ -22,6 +22,7 @@ from cobra_gpu.backend.threads import in_pieces
 
 CACHED_ENTRIES = 1 << 18  # of a sparse block: 2 MB
 CACHED_TABLE = 1 << 19  # bytes. The cells that share rows of a larger table are visited together
+REDRAWN_VALUES = 1 << 22
 FEW_VECTORS = 8  # for one in so many of the eigenvectors, LAPACK's partial solver is the quicker
 PRODUCTS_PER_VALUE = 8  # so many multiplications take about as long as other kernels spend on a value
 DENSE_ENOUGH = 0.25  # above this share of stored values, BLAS on dense tiles beats the sparse products
@@ -81,6 +82,27 @@ class Cpu(Backend):
 
         for group, spare in in_pieces(piece, len(order), _n_values(block) * weights.shape[1]):
             out[group] += spare
+
+    def redraw(self, block: Block, keys: Array, groups: Array, sizes: Array, table: Array) -> Csr:
+        (n_cells, n_genes), stored = block.shape, self.stored(block)
+        lengths, per_cell = np.zeros(n_cells + 1, np.int64), (keys, groups, sizes)
+
+        def piece(start: int, stop: int) -> list[tuple[Array, Array]]:
+            runs = []
+            while (
+                start < stop
+            ):  # how many counts will be added is not known, so fill one buffer after another
+                room = min(stored[2][stop] - stored[2][start], REDRAWN_VALUES) + n_genes
+                values, genes = np.empty(room, block.dtype), np.empty(room, np.int32)
+                start, end = count_kernels.redraw(
+                    *stored, start, stop, *per_cell, table, values, genes, lengths[1:]
+                )
+                runs.append((values[:end], genes[:end]))
+            return runs
+
+        runs = [run for runs in in_pieces(piece, n_cells, n_cells * n_genes) for run in runs]
+        values, genes = (np.concatenate(arrays) for arrays in zip(*runs, strict=True))
+        return Csr(values, genes, np.cumsum(lengths), n_genes)
 
     def add_moments(self, block: Block, groups: Array, out: Array) -> None:
         stored = self.stored(block)

@@ -12,7 +12,7 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries
+from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, concatenate, entries
 from cobra_gpu.backend.interface import Backend
 from cobra_gpu.backend.launcher import THREADS, launch
 
@@ -139,6 +139,27 @@ class Cuda(Backend):
         (kept,) = xp.nonzero(genes >= 0)
         indptr = xp.searchsorted(kept, block.indptr)
         return Csr(xp.take(block.data, kept), xp.take(genes, kept), indptr, n_genes)
+
+    def redraw(self, block: Block, keys: Array, groups: Array, sizes: Array, table: Array) -> Csr:
+        xp, n_genes, parts = self.xp, block.shape[1], []
+        for rows, tile in self.tiles(block):
+            out = self.empty((tile.size,), block.dtype)
+            self._launch(
+                "redraw",
+                block,
+                (len(tile),),
+                tile,
+                keys[rows],
+                groups[rows],
+                sizes[rows],
+                table,
+                n_genes,
+                out,
+            )
+            (kept,) = xp.nonzero(out)
+            indptr = xp.searchsorted(kept, xp.arange(len(tile) + 1) * n_genes)
+            parts.append(Csr(xp.take(out, kept), xp.astype(kept % n_genes, xp.int32), indptr, n_genes))
+        return concatenate(xp, parts)
 
     def widen(self, block: Block, start: int, out: Array) -> None:
         n_cells, n_genes = out.shape

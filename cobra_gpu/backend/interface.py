@@ -113,6 +113,15 @@ class Backend(ABC):
     def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
         """Move each gene to its position, and drop those whose position is negative."""
 
+    @abstractmethod
+    def redraw(self, block: Block, keys: Array, groups: Array, sizes: Array, table: Array) -> Csr:
+        """Whole counts whose means are ``scale`` times the block's, drawn by each cell's random int64 key.
+
+        ``table[groups[i]]`` holds three float32 rows: ``scale``, ``rate`` and ``dispersion``. A scale under 1 thins a
+        count binomially. A larger one adds what deeper sequencing would have, given the count, if that is negative
+        binomial with mean ``rate * sizes[i]``. Fractions are first rounded at random. Genes come out in order.
+        """
+
     def add_moments(self, block: Block, groups: Array, out: Array) -> None:
         """``out[groups[i], k] += block[i] ** (k + 1)``, for k up to 2."""
         values = self.asarray(self.stored(block)[0], "float64")

@@ -14,6 +14,7 @@ import numpy as np
 
 from cobra_gpu.backend.interface import Backend
 
+SOURCES = ("kernels.cu", "counts.cu")
 THREADS = 128
 C_TYPES = {"double": "float64", "float": "float32", "i64": "int64", "int": "int32"}
 
@@ -27,7 +28,7 @@ class Parameter:
 
 @cache
 def source() -> str:
-    return files(__package__).joinpath("kernels.cu").read_text(encoding="utf-8")
+    return "".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in SOURCES)
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,11 @@ def dense_like(X: Any) -> Array:
     return _home(X, "auto").empty((0, 0))
 
 
+def empty_sparse_like(X: Any) -> Any:
+    """An empty sparse matrix of the kind that a sparse result of X has."""
+    return X if _is_sparse(X) else _sparse_module(X).csr_matrix((0, 0), dtype="float32")
+
+
 def _is(X: Any, module: str, name: str) -> bool:
     """`isinstance` without an import: a library that is not loaded has made no objects."""
     return isinstance(X, getattr(sys.modules.get(module), name, ()))
@@ -114,7 +120,8 @@ def _is_sparse(X: Any) -> bool:
 
 
 def _sparse_module(X: Any) -> Any:
-    return sys.modules["cupyx.scipy.sparse"] if _is_cupy_sparse(X) else scipy.sparse
+    on_gpu = _is_cupy_sparse(X) or _is(X, "cupy", "ndarray")
+    return import_module("cupyx.scipy.sparse") if on_gpu else scipy.sparse
 
 
 def _home(X: Any, device: Device) -> Backend:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.backend.blocks import concatenate
-from cobra_gpu.matrices.containers import dense_like, join_genes, local_matrix
+from cobra_gpu.matrices.containers import dense_like, empty_sparse_like, join_genes, local_matrix
 from cobra_gpu.matrices.local import LocalMatrix
 from cobra_gpu.matrices.matrix import Matrix
 from cobra_gpu.matrices.sources import block_source
@@ -63,6 +63,8 @@ class DaskMatrix(Matrix):
         meta = self.array._meta
         if any(step.densifies for step in self.steps):
             meta = dense_like(meta)
+        if any(step.sparsifies for step in self.steps):
+            meta = empty_sparse_like(meta)
         meta = meta.astype(self.dtype)
         tasks = {start: task for start, _, task in self._tasks(LocalMatrix.collect, [], lambda *_: ())}
         chunks = [

@@ -126,6 +126,8 @@ class LocalMatrix(Matrix):
 
     @property
     def _is_dense(self) -> bool:
+        if any(step.sparsifies for step in self.steps):
+            return False
         return self.source.is_dense or any(step.densifies for step in self.steps)
 
     @property

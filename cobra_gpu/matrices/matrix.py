@@ -136,6 +136,12 @@ class Matrix(ABC):
             Step(self.backend.subtract, per_cell, (self._floats(table),), takes_out=True, densifies=True)
         )
 
+    def redrawn(self, keys: Array, groups: Array, sizes: Array, table: Array) -> Self:
+        """Sparse whole counts, thinned or added to as `Backend.redraw` says. It must be the last map."""
+        per_cell = self.backend.asarray(keys, "int64"), self._groups(groups), self._floats(sizes)
+        shared = (self.backend.asarray(table, "float32"),)
+        return self._then(Step(self.backend.redraw, per_cell, shared, sparsifies=True))
+
     # What each kind of storage provides
 
     @abstractmethod

@@ -17,6 +17,8 @@ class Step:
     """Whether a map can write a dense block into `out`."""
     densifies: bool = False
     """Whether a map needs `out`, since its result is dense whatever the block."""
+    sparsifies: bool = False
+    """Whether a map's result is sparse whatever the block."""
 
     def __call__(self, block: Block, *out: Array) -> Any:
         return self.primitive(block, *self.per_cell, *self.shared, *out)

@@ -55,4 +55,5 @@ class Strict(Backend):
     survey = _through_cpu("survey")
     log1p = _through_cpu("log1p")
     take_sparse_genes = _through_cpu("take_sparse_genes")
+    redraw = _through_cpu("redraw")
     widen = _through_cpu("widen")
