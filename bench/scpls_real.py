@@ -1,12 +1,13 @@
-"""scPLS on the paper's public data: ``python -m bench.scpls_real GRUN.h5ad BUETTNER.h5ad``.
+"""scPLS on public data: ``python -m bench.scpls_real GRUN.h5ad BUETTNER.h5ad [OTHER.h5ad ...]``.
 
-Both hold counts, with spike-ins named "ERCC-". Grün et al. 2014 needs ``obs["cell_type"]`` (cell or pool) and
+All hold counts, the first two with spike-ins named "ERCC-". Grün et al. 2014 needs ``obs["cell_type"]`` (cell or pool) and
 ``obs["condition"]`` (the medium). Buettner et al. 2015 needs ``obs["phase"]``, ``obs["size_factor"]`` and
-``var["is_cell_cycle"]``.
+``var["is_cell_cycle"]``. The others need ``obs["cell_type"]``.
 """
 
 import argparse
 import warnings
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -38,19 +39,17 @@ def targets(adata: ad.AnnData) -> np.ndarray:
     return (adata.var["scpls_role"] == "target").to_numpy()
 
 
-def grun(adata: ad.AnnData) -> None:
-    adata = adata[:, (adata.X.toarray() >= 5).mean(axis=0) > 1 / 3].copy()  # the paper's filter
+def grun(every_gene: ad.AnnData) -> None:
+    adata = every_gene[:, (every_gene.X.toarray() >= 5).mean(axis=0) > 1 / 3].copy()  # the paper's filter
     groups = adata.obs.groupby(["cell_type", "condition"], observed=True).ngroup()
-    pairs = [(1, ku) for ku in (2, 3, 4, 6, 7)] + [(2, 6), (3, 5)]
-    forced = {f"given {pair}": dict(zip(PAPER, pair, strict=True)) for pair in pairs}
-    print("| Grün | Numbers | Silhouette | Support | BIC |\n|---|---|---|---|---|")
-    for name, options in ({"uncorrected": NOTHING} | MODELS | forced).items():
-        result = corrected(adata, "ERCC-", normalize="log", **options)
-        score = silhouette_score(
-            PCA(10, svd_solver="full").fit_transform(result.X[:, targets(result)]), groups
-        )
-        row = result.uns["scpls"]["bic"].query("chosen").iloc[0]
-        print(f"| {name} | {numbers(result)} | {score:.3f} | {row['support']:.2f} | {row['bic']:,.0f} |")
+    print("| Grün | Numbers | Silhouette | On all genes: numbers | Silhouette |\n|---|---|---|---|---|")
+    for name, options in ({"uncorrected": NOTHING} | MODELS).items():
+        row = [name]
+        for genes in (adata, every_gene):
+            result = corrected(genes, "ERCC-", normalize="log", **options)
+            pcs = PCA(10, svd_solver="full").fit_transform(result.X[:, targets(result)])
+            row += [str(numbers(result)), f"{silhouette_score(pcs, groups):.3f}"]
+        print(f"| {' | '.join(row)} |")
 
     logs, rng = corrected(adata, "ERCC-", normalize="log", **NOTHING), np.random.default_rng(0)
     Y, X = logs.X[:, targets(logs)], logs.X[:, ~targets(logs)]
@@ -72,7 +71,7 @@ def held_out(first: ad.AnnData, options: dict) -> np.ndarray:
     for seed in range(4):
         used, held = np.array_split(np.random.default_rng(seed).permutation(cycle), 2)
         X = corrected(first, first.var_names[used], **options).X
-        between = np.corrcoef(X[:, used], X[:, held], rowvar=False)[: len(used), len(used) :]
+        between = np.corrcoef(first.X[:, used], X[:, held], rowvar=False)[: len(used), len(used) :]
         quantiles.append(np.quantile(np.abs(between), [0.5, 0.95]))
     return np.mean(quantiles, axis=0)
 
@@ -88,11 +87,40 @@ def buettner(adata: ad.AnnData) -> None:
         print(f"| {name} | {numbers(first)}, {numbers(second)} | {share_r2(first, second):.3f} | {changes} |")
 
 
+def between(X: np.ndarray, groups) -> float:
+    return pd.DataFrame(X).groupby(np.asarray(groups)).transform("mean").var().sum()
+
+
+def ordinary_controls(paths: list[Path]) -> None:
+    """Random genes as controls: as they are, and with a cycle planted in them and in 2% of the other genes."""
+    print(
+        "\n| Data | Controls | Numbers | Variance between types kept | Between phases |\n|---|---|---|---|---|"
+    )
+    for path in paths:
+        adata, rng = ad.read_h5ad(path), np.random.default_rng(7)
+        adata = adata[rng.permutation(adata.n_obs)[:1500]]
+        counts, cycling = adata.X.toarray(), rng.random(adata.n_obs) < 0.25
+        controls = rng.permutation(adata.n_vars) < min(300, adata.n_vars // 10)
+        rise = (controls | (rng.random(adata.n_vars) < 0.02)) * rng.uniform(0.5, 2, adata.n_vars)
+        added = rng.poisson(np.outer(cycling * counts.sum(axis=1), rise * counts.sum(axis=0) / counts.sum()))
+        for name, X in {"random": counts, "with a cycle": counts + added}.items():
+            before, after = (corrected(ad.AnnData(np.rint(X)), controls, **each) for each in (NOTHING, {}))
+            types, phases = (
+                between(after.X, by) / between(before.X, by) for by in (adata.obs["cell_type"], cycling)
+            )
+            print(
+                f"| {path.stem} | {controls.sum()} {name} | {numbers(after)} | {types:.2f} | {phases:.2f} |",
+                flush=True,
+            )
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("grun", type=ad.read_h5ad)
     parser.add_argument("buettner", type=ad.read_h5ad)
+    parser.add_argument("others", type=Path, nargs="*")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", UserWarning)
     grun(arguments.grun)
     buettner(arguments.buettner)
+    ordinary_controls(arguments.others)

@@ -1,4 +1,4 @@
-"""scPLS's speed and memory: ``python -m bench.scpls_speed [small] [peer] [gapless] [search] [sparse] [memory]``."""
+"""scPLS's speed and memory: ``python -m bench.scpls_speed [small] [peer] [gapless] [search] [growth] [sparse] [memory]``."""
 
 import sys
 import time
@@ -87,6 +87,18 @@ def on_counts(n_cells: int, **options: Any) -> Row:
     return Row(f"{n_cells:,} x 2,000 CSR, search to {fit}; {extra / 1e9:.2f} GB beyond the result", seconds)
 
 
+def growth() -> Iterator[Row]:
+    """The search on counts, against a dense product with 50 columns and against a tenth of the cells."""
+    small, large = (counts(n_cells, 3000, 0.06, n_batches=5, n_types=9) for n_cells in (6000, 60_000))
+    tenth, seconds = (
+        best_of(lambda adata=adata: cg.pp.scpls(adata, adata.var_names[:60], inplace=False), 2)
+        for adata in (small, large)
+    )
+    dense, vectors = large.X.toarray(), np.ones((3000, 50), np.float32)
+    yield Row("60,000 x 3,000 CSR with the search", seconds, "product", best_of(lambda: dense @ vectors), 20)
+    yield Row("the same", seconds, "a tenth of the cells", tenth, 10)
+
+
 def sparse() -> Iterator[Row]:
     yield on_counts(40_000)
 
@@ -114,5 +126,5 @@ def card(backend: Any, scale: float) -> list[Row]:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UserWarning)
-    parts = {part.__name__: part for part in (small, peer, gapless, search, sparse, memory)}
+    parts = {part.__name__: part for part in (small, peer, gapless, search, growth, sparse, memory)}
     show(row for name in sys.argv[1:] or parts for row in parts[name]())
