@@ -14,10 +14,12 @@ import numpy as np
 import scipy.linalg
 
 from cobra_gpu.methods.scpls.correlation import Correlation, Floats
-from cobra_gpu.methods.scpls.em import Parameters
+from cobra_gpu.methods.scpls.em import Parameters, control_axes, posterior
 
 MIN_SUPPORT = 0.5
+ABOVE_CHANCE = 2
 MAX_LEAK = 0.2  # spike-ins have up to 0.1, and lists of a cell's own genes 0.3 or more
+FEWEST_LOADINGS = 30  # to measure a leak from: with fewer, a confounder that lacks support looks like one
 PURE, ENRICHED = 4, 1.5  # times the leak; random lists of genes reach an enrichment of about 1.5
 NEGLIGIBLE = 1e-10
 
@@ -36,10 +38,29 @@ def support(data: Correlation, parameters: Parameters) -> Floats:
     return squares[::-1].clip(0, 1)
 
 
+def count_supported(data: Correlation, free: Parameters) -> int:
+    """The most confounders that a model can have whose factors all load on the controls.
+
+    Per cell, loading on the controls gains a factor at most its signal-to-noise ratio there. That must cover BIC's
+    price, and be well above the largest ratio that controls of pure noise would have.
+    """
+    n, q, k = data.n_cells, data.n_controls, free.n_confounders
+    least = max(q * np.log(n) / n, ABOVE_CHANCE * (np.sqrt(q) + np.sqrt(k)) ** 2 / (n - 1 - k))
+    return int(min(np.sum(control_axes(free)[0] > least), np.sum(support(data, free) >= MIN_SUPPORT)))
+
+
 def measure_leak(data: Correlation, free: Parameters, axes: Floats) -> float:
     """The joint enrichment of some `axes` of a model whose factors all load on the controls."""
-    on_controls, on_targets = (np.trace(axes.T @ shares @ axes) for shares in _shares(data, free))
-    return float(on_controls / max(on_targets, NEGLIGIBLE))
+    on_controls, on_targets = _shares(data, free)
+    axes = axes @ np.linalg.eigh(axes.T @ on_targets @ axes)[1]
+    axes = axes[
+        :, data.are_shared(posterior(free.loadings, free.noise).weights @ axes)
+    ]  # a noisy cell is no leak
+    if axes.shape[1] * data.n_controls < FEWEST_LOADINGS:
+        return 0.0
+    return float(
+        np.trace(axes.T @ on_controls @ axes) / max(np.trace(axes.T @ on_targets @ axes), NEGLIGIBLE)
+    )
 
 
 def purest(data: Correlation, free: Parameters, leak: float) -> Parameters:

@@ -19,6 +19,7 @@ Values: TypeAlias = Matrix | SideBySide
 Floats: TypeAlias = NDArray[np.float64]
 
 MAX_SKEW_SQUARED = 20  # as for a gene that is detected in a twentieth of the cells
+FEWEST_SHARING = 4  # cells, counted by their shares of a factor's variance
 MAX_SQUARE_GENES = 4096  # 134 MB
 # Building the whole matrix costs about as much as products with a tenth of its columns, and a pass costs at
 # least as much as a few columns.
@@ -99,6 +100,15 @@ class Correlation:
         right = spread(scaled, self._columns, values.shape[1])
         raw = values.backend.to_host(values.gram(right))[self._columns] / self.n_cells
         return (raw - np.outer(genes.means, genes.means @ scaled)) / genes.deviations[:, None]
+
+    def are_shared(self, weights: Floats) -> NDArray[np.bool_]:
+        """Whether each column gives scores that are spread over several cells, in one pass."""
+        if not weights.size:
+            return np.zeros(0, bool)
+        right = spread(weights / self._genes.deviations[:, None], self._columns, self._values.shape[1])
+        scores = self._values.backend.to_host(self._values.matmul(right))
+        squares = (scores - scores.mean(axis=0)) ** 2
+        return np.asarray(squares.sum(axis=0) ** 2 > FEWEST_SHARING * np.sum(squares**2, axis=0))
 
     def controls_times(self, weights: Floats) -> Floats:
         """Multiply by the correlations of the controls alone."""

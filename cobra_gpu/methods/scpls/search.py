@@ -8,11 +8,13 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cobra_gpu.methods.scpls.controls import (
     MAX_LEAK,
     MIN_SUPPORT,
     count_enriched,
+    count_supported,
     measure_leak,
     purest,
     support,
@@ -69,9 +71,7 @@ def search(data: Correlation, settings: ScPLSSettings, rng: np.random.Generator)
     grown = _grow(data, start(data, kz or 0, 0, rng), most, rng, controls=kz is None)
     if kz is not None:
         return [finish(grown)]
-    ratios, axes = control_axes(grown)  # per cell, loading on the controls gains a factor at most its ratio
-    worthwhile = np.sum(ratios > _penalty(data.n_controls, data.n_cells))
-    count = int(min(worthwhile, np.sum(support(data, grown) >= MIN_SUPPORT)))
+    axes, count = control_axes(grown)[1], count_supported(data, grown)
     if count and (leak := measure_leak(data, grown, axes[:, count:])) > MAX_LEAK:
         if ku is None and purest(data, grown, leak).n_confounders:
             fit = finish(grown).fit
@@ -97,6 +97,7 @@ def _grow(
     """Add factors in rounds, up to `most`. They are biological, unless they may load on the `controls`.
 
     Each is judged at fixed noise variances, and so earns nothing by driving those of duplicated genes to zero.
+    One that is only a noisy cell or two is added only on the way to a weaker, real one.
     """
     n_genes = data.n_genes - (0 if controls else data.n_controls)
     parameters = _fit_roughly(data, parameters, n_genes, rng).parameters
@@ -104,7 +105,11 @@ def _grow(
         variances, loadings = residual_factors(
             data, parameters, rng, width=PROPOSALS, n_passes=PROPOSAL_PASSES, controls=controls
         )
-        if not (count := min(_count_factors(variances, n_genes, data.n_cells), room)):
+        strong = np.flatnonzero(
+            _are_strong(variances, n_genes, data.n_cells - 1 - parameters.loadings.shape[1])
+        )
+        shared = strong[data.are_shared(loadings[:, strong] / parameters.noise[:, None])]
+        if not (count := min(int(shared.max(initial=-1)) + 1, room)):
             break
         grown = np.hstack([parameters.loadings, loadings[:, :count]])
         parameters = replace(
@@ -114,18 +119,17 @@ def _grow(
     return parameters
 
 
-def _count_factors(variances: Floats, n_genes: int, n_cells: int) -> int:
-    """How many of these residual variances, in units of the noise and largest first, are factors.
+def _are_strong(variances: Floats, n_genes: int, n_cells: int) -> NDArray[np.bool_]:
+    """Which of these residual variances, in units of the noise and largest first, stand above the noise.
 
-    With ``g`` genes per cell, a factor of signal ``s`` shows a variance of ``(1 + s)(1 + g / s)``. Above
+    With ``g`` genes per cell that is left, a factor of signal ``s`` shows a variance of ``(1 + s)(1 + g / s)``. Above
     ``2 (1 + g)`` its signal exceeds the noise in its scores, 1, and that in its loadings, ``g``. Cells that are
     noisier than others also get there, so it must either stand out from the next ones or lower BIC.
     """
     excess = np.maximum(variances - 1, 0)
     lowers_bic = excess - np.log1p(excess) > _penalty(n_genes, n_cells)
     later = np.minimum(np.arange(len(variances)) + GAP_WIDTH, len(variances) - 1)
-    passes = (variances > 2 * (1 + n_genes / n_cells)) & (lowers_bic | (variances > GAP * variances[later]))
-    return int(np.flatnonzero(passes).max(initial=-1)) + 1
+    return (variances > 2 * (1 + n_genes / n_cells)) & (lowers_bic | (variances > GAP * variances[later]))
 
 
 def _split(data: Correlation, free: Parameters, most: int, rng: np.random.Generator) -> dict[int, Candidate]:
