@@ -5,7 +5,9 @@ the numerical libraries inside `run`, so that ``--help`` answers at once.
 """
 
 import argparse
+import gc
 from collections.abc import Sequence
+from importlib import import_module
 
 from cobra_gpu import __version__
 from cobra_gpu.cli import correct, de, demo, doctor, options, pca, scpls
@@ -17,9 +19,22 @@ COMMANDS = (correct, pca, de, scpls, demo, doctor)
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command line, and return the exit status."""
     arguments = _parser().parse_args(argv)
-    return run_plainly(
-        lambda: arguments.run(arguments), arguments.keywords, quiet=arguments.quiet, debug=arguments.debug
-    )
+
+    def command() -> int | None:
+        if argv is None:  # the process is ours
+            _import_libraries()
+        return arguments.run(arguments)
+
+    return run_plainly(command, arguments.keywords, quiet=arguments.quiet, debug=arguments.debug)
+
+
+def _import_libraries() -> None:
+    """Import them out of the garbage collector's sight, whose walks take a quarter of a small run."""
+    gc.disable()
+    for name in ("cobra_gpu.pp", "cobra_gpu.cli.job", "numba"):
+        import_module(name)
+    gc.freeze()
+    gc.enable()
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -30,8 +30,8 @@ class LazyArrays:
         self.folder, self.room = folder, 0  # where temporary copies go, and the bytes for unpacked ones
         self.nodes: dict[str, Any] = {}
 
-    def read(self, node: Any, name: str) -> Any:
-        """A matrix as a Dask array in chunks of whole rows, and anything else in memory."""
+    def of(self, node: Any, name: str) -> Any:
+        """A matrix as a Dask array in chunks of whole rows, or None for any other node."""
         if isinstance(node, ARRAYS) and node.ndim == 2 and node.dtype.kind in "biuf" and node.size:
             rows, meta, shape = self._rows(node), np.empty((0, 0), node.dtype), node.shape
             starts = DenseRows(node, cpu(), node.dtype, on_disk=True).bounds(CHUNK, dense=True)
@@ -40,7 +40,7 @@ class LazyArrays:
             meta = csr_matrix((0, 0), dtype=stored.dtype)
             starts = [*range(0, shape[0] or 1, CHUNK // (shape[1] or 1) or 1), shape[0]]
         else:
-            return ad.io.read_elem(node)
+            return None
         self.nodes[key := f"file-{uuid4().hex}"], rows = node, reading(name)(rows)
         graph = {(key, i, 0): (rows, *run) for i, run in enumerate(pairwise(starts))}
         return dask.array.Array(graph, key, (tuple(np.diff(starts).tolist()), shape[1:]), meta=meta)

@@ -33,10 +33,16 @@ def open_file(path: Path, arrays: LazyArrays) -> Iterator[ad.AnnData]:
 
 
 def _read(path: Path, root: Any, arrays: LazyArrays) -> ad.AnnData:
+    def lazily(read: Any, name: str, node: Any, **_: Any) -> Any:
+        matrix = arrays.of(node, f"{name.strip('/')} of {path}")
+        return read(node) if matrix is None else matrix
+
     def read(key: str) -> Any:
-        if key in MAPPINGS and not isinstance(root[key], ARRAYS):
-            return {name: read(f"{key}/{name}") for name in root[key]}
-        return arrays.read(root[key], f"{key} of {path}")
+        if key == "raw" and not isinstance(root[key], ARRAYS):
+            return {name: read(f"raw/{name}") for name in root[key]}
+        return (
+            ad.io.read_elem(root[key]) if key == "uns" else ad.experimental.read_dispatched(root[key], lazily)
+        )
 
     if isinstance(root["obs"], ARRAYS):  # before anndata 0.7: tables are record arrays, with levels in uns
         old = ad.read_zarr(path) if path.is_dir() else ad.read_h5ad(path, backed="r")

@@ -97,7 +97,9 @@ class Writer:
     @contextmanager
     def _root(self, path: Path | None) -> Iterator[Any]:
         """A new file, or one in memory. Whatever fails in writing it becomes one message."""
-        strings = ad.settings.override(allow_write_nullable_strings=True)
+        strings = ad.settings.override(
+            allow_write_nullable_strings=True, disallow_forward_slash_in_h5ad=False
+        )
         zeros = zarr.config.set({"array.write_empty_chunks": True})  # spares a search for them
         try:
             with warnings.catch_warnings(action="ignore"), strings, zeros:

@@ -31,7 +31,8 @@ def counts(n_cells=90, n_genes=12, seed=0):
 
 
 def save(adata, path, **options):
-    with warnings.catch_warnings(), ad.settings.override(allow_write_nullable_strings=True):
+    lenient = ad.settings.override(allow_write_nullable_strings=True, disallow_forward_slash_in_h5ad=False)
+    with warnings.catch_warnings(), lenient:
         warnings.simplefilter("ignore")
         (adata.write_zarr if path.suffix == ".zarr" else adata.write_h5ad)(path, **options)
     return path
