@@ -1,8 +1,8 @@
 """`cobra-gpu` from file to file: time, peak memory, and offsets beyond 2^31.
 
-    python -m bench.streaming FOLDER [correct] [zarr] [growth] [offsets] [atlas]
+    python -m bench.streaming FOLDER [correct] [zarr] [layouts] [growth] [offsets] [atlas] [counts]
 
-The simulated inputs stay in FOLDER for the next run: 2 GB, and 11 GB for `atlas`. Outputs need up to 12 GB more.
+The simulated inputs stay in FOLDER for the next run: 2 GB, and 11 GB for `atlas`. Outputs need up to 13 GB more.
 """
 
 import argparse
@@ -13,6 +13,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import anndata as ad
 import h5py
 import numpy as np
 import zarr
@@ -48,7 +49,7 @@ def command(*arguments: object) -> Usage:
 
 
 def floor(source: Path, target: Path) -> float:
-    """Seconds to read the counts once, and to write them and a dense matrix, with no arithmetic or start-up."""
+    """Seconds to read the counts once, and to write them twice (for raw) and a dense matrix, with no arithmetic."""
     start = time.perf_counter()
     with h5py.File(source) as old:
         new = zarr.open_group(target, mode="w") if target.suffix == ".zarr" else h5py.File(target, "w")
@@ -61,9 +62,9 @@ def floor(source: Path, target: Path) -> float:
             )
 
         for key, vector in old["X"].items():
-            copy = create(key, vector.shape, vector.dtype, RUN)
+            copies = [create(f"{name}_{key}", vector.shape, vector.dtype, RUN) for name in ("counts", "raw")]
             for first in range(0, len(vector), RUN):
-                copy[first : first + RUN] = vector[first : first + RUN]
+                copies[0][first : first + RUN] = copies[1][first : first + RUN] = vector[first : first + RUN]
         n_cells, n_genes = old["X"].attrs["shape"].tolist()
         block = np.ones((RUN // n_genes, n_genes), np.float32)
         dense = create("X", (n_cells, n_genes), block.dtype, len(block))
@@ -99,6 +100,19 @@ def correct(folder: Path, suffix: str = ".h5ad") -> None:
     remove(out)
     show([Row(f"1M x 2,000 CSR to {suffix}", usage.seconds, "reading and writing", seconds, 1.5)])
     print(f"Peak resident memory: {usage.peak_mb:.0f} MB (goal: under 1,000)")
+
+
+def layouts(folder: Path) -> None:
+    adata = ad.read_h5ad(plain := large_files.atlas(folder, 100_000, 2_000))
+    adata.write_h5ad(packed := folder / "gzip.h5ad", compression="gzip")
+    adata.write_zarr(store := folder / "csr.zarr")
+    ad.AnnData(adata.X.tocsc(), adata.obs).write_h5ad(by_gene := folder / "csc.h5ad")
+    for source in (plain, packed, store, by_gene):
+        usage = command("correct", source, out := folder / f"out{source.suffix}", *LABELLED)
+        print(f"{source.name}: {usage.seconds:.1f} s, {usage.peak_mb:.0f} MB")
+        remove(out)
+    for source in (packed, store, by_gene):
+        remove(source)
 
 
 def growth(folder: Path) -> None:
@@ -138,8 +152,18 @@ def atlas(folder: Path) -> None:
     print(f"{usage.peak_mb:.0f} MB (goal: under 4,000)")
 
 
+def counts(folder: Path) -> None:
+    """The input repeats 4,900 cells and the output is compressed, so that they take little disk."""
+    source = large_files.repeated(folder / "repeated.h5ad", cg.datasets.atlas(4_900, 17_000), 170)
+    usage = command("counts", source, out := folder / "counts.zarr", *LABELLED, "--compress")
+    remove(out)
+    print(
+        f"833,000 x 17,000, to corrected counts: {usage.seconds:.0f} s, {usage.peak_mb:.0f} MB (goal: under 2,000)"
+    )
+
+
 PARTS = {"correct": correct, "zarr": lambda folder: correct(folder, ".zarr")}
-PARTS |= {"growth": growth, "offsets": offsets, "atlas": atlas}
+PARTS |= {"layouts": layouts, "growth": growth, "offsets": offsets, "atlas": atlas, "counts": counts}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -57,7 +57,7 @@ def run(arguments: Namespace) -> None:
     from cobra_gpu.cli.job import open_job
 
     with open_job(arguments, dense=True) as job:
-        genes = {
+        genes: dict[str, Any] = {
             key: _genes(job.options[key]) for key in {"controls", "targets", "spike_ins"} & {*job.options}
         }
         if arguments.controls_file:

@@ -23,7 +23,7 @@ from cobra_gpu.matrices.local import LocalMatrix, Progress
 from cobra_gpu.matrices.matrix import Matrix
 from cobra_gpu.matrices.step import Step
 
-MOST_CHUNKS = 8  # sparse ones in a block
+MOST_CHUNKS = 4  # sparse ones in a block
 STREAMING: ContextVar[Progress | None] = ContextVar("streaming", default=None)
 
 
