@@ -8,6 +8,9 @@ from typing import Any, TypeAlias
 Array: TypeAlias = Any
 """An array of a backend's namespace."""
 
+DENSE_ENOUGH = 0.25  # share of stored values; measured on a CPU only
+DAMAGED = "The sparse matrix is damaged: it has entries outside its shape."
+
 
 @dataclass(frozen=True)
 class Csr:
@@ -63,6 +66,24 @@ def map_arrays(function: Callable[[Array], Array], block: Block) -> Block:
     if isinstance(block, Csr):
         return Csr(function(block.data), function(block.indices), function(block.indptr), block.n_genes)
     return function(block)
+
+
+def is_thin(block: Block) -> bool:
+    """Whether a block is so sparse that products should use its entries, and not BLAS on dense tiles."""
+    return isinstance(block, Csr) and block.data.shape[0] < DENSE_ENOUGH * block.shape[0] * block.n_genes
+
+
+def take_run(block: Block, start: int, stop: int, offsets: Array | None = None) -> Block:
+    """A view of consecutive rows. A sparse block on a GPU needs a host copy of its `offsets`."""
+    if not isinstance(block, Csr):
+        return block[start:stop, :]
+    first, last = (int((block.indptr if offsets is None else offsets)[row]) for row in (start, stop))
+    return Csr(
+        block.data[first:last],
+        block.indices[first:last],
+        block.indptr[start : stop + 1] - first,
+        block.n_genes,
+    )
 
 
 def take_cells(xp: Any, block: Block, cells: Array) -> Block:

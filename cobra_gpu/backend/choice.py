@@ -9,14 +9,17 @@ from cobra_gpu.backend.interface import Backend
 Device: TypeAlias = Literal["auto", "cpu", "cuda"] | Backend
 
 WORTH_SENDING = 50_000_000
-"""Host values from which arithmetic-bound work goes to a GPU. An estimate, not yet measured on a card."""
+"""Host values from which arithmetic-bound work goes to a GPU. An estimate, not yet measured on a GPU."""
+KEPT_SHARE = 2 / 3
+"""How much of a GPU's free memory host data may stay in. The rest is for tables and for the blocks in flight."""
 
 
-def choose(device: Device, home: Backend, *, compute_bound_values: int = 0) -> Backend:
+def choose(device: Device, home: Backend, *, compute_bound_values: int = 0, n_bytes: int = 0) -> Backend:
     """The backend for data that lives on `home`.
 
-    `compute_bound_values` is the number of values that go through matrix products. Work that only reads each value
-    once or twice stays on the CPU, which is done in the time that staging the data for a GPU would take.
+    "auto" sends host data to a GPU only where the bus would not be the limit: many values go through matrix
+    products (`compute_bound_values`), and their `n_bytes` fit on the GPU, so that they cross once. The CPU reads
+    a value twice in the time that staging it for a GPU takes.
     """
     if isinstance(device, Backend):
         return device
@@ -30,7 +33,7 @@ def choose(device: Device, home: Backend, *, compute_bound_values: int = 0) -> B
         return cpu()
     if reason := why_no_gpu():
         raise ValueError(f"device='cuda' needs a usable GPU, but {reason}.")
-    return cuda()
+    return cpu() if device == "auto" and n_bytes > KEPT_SHARE * cuda().free_bytes() else cuda()
 
 
 def cpu() -> Backend:

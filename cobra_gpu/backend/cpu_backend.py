@@ -13,8 +13,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from cobra_gpu.backend import count_kernels
 from cobra_gpu.backend import cpu_kernels as kernels
-from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries
-from cobra_gpu.backend.host_layouts import as_c_array
+from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries, is_thin, take_run
+from cobra_gpu.backend.host_layouts import as_c_array, inspect
 from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import Backend
 from cobra_gpu.backend.quiet_blas import quiet_blas
@@ -25,7 +25,6 @@ CACHED_TABLE = 1 << 19  # bytes. The cells that share rows of a larger table are
 REDRAWN_VALUES = 1 << 22
 FEW_VECTORS = 8  # for one in so many of the eigenvectors, LAPACK's partial solver is the quicker
 PRODUCTS_PER_VALUE = 8  # so many multiplications take about as long as other kernels spend on a value
-DENSE_ENOUGH = 0.25  # above this share of stored values, BLAS on dense tiles beats the sparse products
 
 
 @cache
@@ -129,11 +128,13 @@ class Cpu(Backend):
     def survey(self, block: Block, out: Array) -> None:
         values, _, offsets = self.stored(block)
         bits = values.view(f"i{values.itemsize}")
-        tops = np.empty(len(out), bits.dtype)
-        in_pieces(
-            lambda *rows: kernels.survey(values, bits, offsets, *rows, tops, out), len(out), values.size
-        )
-        out[:, 2] = tops.view(values.dtype)
+        sign, peaks = bits.dtype.type(np.iinfo(bits.dtype).min), np.empty((len(out), 2), bits.dtype)
+
+        def piece(start: int, stop: int) -> None:
+            kernels.survey(values, bits, offsets, start, stop, sign, peaks, out)
+            out[start:stop, 1:3] = peaks[start:stop].view(values.dtype)
+
+        in_pieces(piece, len(out), values.size)
 
     def log1p(
         self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, out: Array | None = None
@@ -160,6 +161,9 @@ class Cpu(Backend):
         values, genes = (np.concatenate([array[run] for run in kept]) for array in (values, genes))
         return Csr(values, genes, np.cumsum(lengths), n_genes)
 
+    def has_repeats(self, genes: Array, offsets: Array, n_genes: int) -> bool:
+        return inspect(genes, offsets, n_genes)[1]
+
     def widen(self, block: Block, start: int, out: Array) -> None:
         values, genes, offsets = self.stored(block)
         in_pieces(lambda *rows: kernels.widen(values, genes, offsets[start:], *rows, out), len(out), out.size)
@@ -176,19 +180,19 @@ class Cpu(Backend):
         _add_by_thread(block, right, out, lambda part, _, total: self._add_gram(part, right, total))
 
     def _matmul(self, part: Block, right: Array, out: Array) -> None:
-        if _is_thin(part):
+        if is_thin(part):
             kernels.sparse_matmul(*self.stored(part), right, out)
         else:
             super().matmul(part, right, out)
 
     def _add_rmatmul(self, part: Block, right: Array, out: Array) -> None:
-        if _is_thin(part):
+        if is_thin(part):
             kernels.add_sparse_rmatmul(*self.stored(part), right, out)
         else:
             super().add_rmatmul(part, right, out)
 
     def _add_gram(self, part: Block, right: Array, out: Array) -> None:
-        if _is_thin(part):
+        if is_thin(part):
             product = np.empty((part.shape[0], right.shape[1]))
             self._matmul(part, right, product)
             self._add_rmatmul(part, product, out)
@@ -196,7 +200,7 @@ class Cpu(Backend):
             super().add_gram(part, right, out)
 
     def add_half_gram(self, block: Block, out: Array) -> None:
-        if not _is_thin(block):
+        if not is_thin(block):
             return super().add_half_gram(block, out)
         n_cells, n_genes = block.shape
         numbered = np.arange(block.data.size, dtype=np.int32), block.indices, block.indptr.astype(np.int32)
@@ -229,12 +233,7 @@ def _by_thread(block: Block, right: Array, product: Callable[[Block, slice], Any
     """Give each thread a run of the block's rows, and their positions, for a product with `right`."""
 
     def piece(start: int, stop: int) -> Any:
-        if not isinstance(block, Csr):
-            return product(block[start:stop], slice(start, stop))
-        offsets = block.indptr[start : stop + 1]
-        run = slice(offsets[0], offsets[-1])
-        part = Csr(block.data[run], block.indices[run], offsets - offsets[0], block.n_genes)
-        return product(part, slice(start, stop))
+        return product(take_run(block, start, stop), slice(start, stop))
 
     with quiet_blas():
         return in_pieces(piece, block.shape[0], _n_values(block) * right.shape[1] // PRODUCTS_PER_VALUE)
@@ -263,7 +262,3 @@ def _by_table_row(groups: Array, weights: Array, columns: Array | None, shape: t
 
 def _n_values(block: Block) -> int:
     return block.data.size if isinstance(block, Csr) else block.size
-
-
-def _is_thin(block: Block) -> bool:
-    return isinstance(block, Csr) and block.data.size < DENSE_ENOUGH * block.shape[0] * block.n_genes

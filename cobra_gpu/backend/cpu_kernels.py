@@ -168,18 +168,17 @@ def subtract(
 
 @kernel(fastmath={"reassoc", "nsz"})
 def survey(
-    values: Array, bits: Array, offsets: Array, start: int, stop: int, tops: Array, out: Array
+    values: Array, bits: Array, offsets: Array, start: int, stop: int, sign: int, peaks: Array, out: Array
 ) -> None:
     """`bits` are the values seen as integers. Positive floats are in the same order, and that maximum vectorises."""
     for cell in range(start, stop):
         row, row_bits = values[offsets[cell] : offsets[cell + 1]], bits[offsets[cell] : offsets[cell + 1]]
-        total, negative, fractional, top = 0.0, False, False, bits.dtype.type(0)
+        total, fractional, top, depth = 0.0, False, bits.dtype.type(0), bits.dtype.type(0)
         for j in range(row.size):
             total += row[j]
-            negative |= row[j] < 0
             fractional |= row[j] != np.floor(row[j])
-            top = max(top, row_bits[j])
-        out[cell, 0], out[cell, 1], tops[cell], out[cell, 3] = total, negative, top, fractional
+            top, depth = max(top, row_bits[j]), max(depth, bits.dtype.type(row_bits[j] ^ sign))
+        out[cell, 0], peaks[cell, 0], peaks[cell, 1], out[cell, 3] = total, depth, top, fractional
 
 
 @kernel()

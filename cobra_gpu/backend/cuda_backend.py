@@ -12,7 +12,7 @@ import cupyx
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, concatenate, entries
+from cobra_gpu.backend.blocks import DAMAGED, Array, Block, Csr, Weights, concatenate, entries, is_thin
 from cobra_gpu.backend.interface import Backend
 from cobra_gpu.backend.launcher import THREADS, launch
 
@@ -160,6 +160,52 @@ class Cuda(Backend):
             indptr = xp.searchsorted(kept, xp.arange(len(tile) + 1) * n_genes)
             parts.append(Csr(xp.take(out, kept), xp.astype(kept % n_genes, xp.int32), indptr, n_genes))
         return concatenate(xp, parts)
+
+    def has_repeats(self, genes: Array, offsets: Array, n_genes: int) -> bool:
+        n_blocks = max(1, min(THREAD_BLOCKS, genes.size // (2 * n_genes)))  # marks take 2 bytes a value
+        marks, faults = self.empty((n_blocks, n_genes), "int32"), self.zeros((2,), "int32")
+        rows = self.asarray(genes, "int32"), self.asarray(offsets, "int64"), offsets.size - 1, n_genes
+        launch(self, "find_repeats", "float", (n_blocks,), *rows, n_blocks, marks, faults)
+        repeated, outside = self.to_host(faults)
+        if outside:
+            raise ValueError(DAMAGED)
+        return bool(repeated)
+
+    # Products with a thin block cost what its entries do. cuSPARSE's would not repeat bit for bit.
+
+    def matmul(self, block: Block, right: Array, out: Array) -> None:
+        if not is_thin(block):
+            return super().matmul(block, right, out)
+        out[...] = 0.0
+        return self._add_sparse_product(block, right, out)
+
+    def add_rmatmul(self, block: Block, right: Array, out: Array) -> None:
+        if not is_thin(block):
+            return super().add_rmatmul(block, right, out)
+        return self._add_sparse_product(self._transposed(block), right, out)
+
+    def add_gram(self, block: Block, right: Array, out: Array) -> None:
+        if not is_thin(block):
+            return super().add_gram(block, right, out)
+        product = self.zeros((block.shape[0], right.shape[1]))
+        self._add_sparse_product(block, right, product)
+        return self.add_rmatmul(block, product, out)
+
+    def add_half_gram(self, block: Block, out: Array) -> None:
+        if not is_thin(block):
+            return super().add_half_gram(block, out)
+        both = *self.stored(block), *self.stored(self._transposed(block))
+        return self._launch("add_sparse_half_gram", block, (block.n_genes,), *both, block.n_genes, out)
+
+    def _add_sparse_product(self, block: Csr, right: Array, out: Array) -> None:
+        grid = (ceil(out.size / THREADS),)
+        self._launch("add_sparse_product", block, grid, *self.stored(block), right, *out.shape, out)
+
+    def _transposed(self, block: Csr) -> Csr:
+        order = self.xp.argsort(block.indices, stable=True)
+        cells = cupy.searchsorted(block.indptr[1:], order, side="right").astype(np.int32)
+        offsets = cupy.searchsorted(block.indices[order], cupy.arange(block.n_genes + 1, dtype=np.int32))
+        return Csr(block.data[order], cells, offsets, block.shape[0])
 
     def widen(self, block: Block, start: int, out: Array) -> None:
         n_cells, n_genes = out.shape

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse
 from numpy.typing import NDArray
 
-from cobra_gpu.backend.blocks import Array, Csr
+from cobra_gpu.backend.blocks import DAMAGED, Array, Csr
 from cobra_gpu.backend.cpu_kernels import kernel
 from cobra_gpu.backend.threads import in_pieces
 
@@ -41,7 +41,7 @@ def inspect(indices: Array, indptr: Array, size: int) -> tuple[bool, bool]:
 
     unsorted, repeated, outside = np.sum(in_pieces(piece, len(indptr) - 1, indices.size), axis=0)
     if outside:
-        raise ValueError("The sparse matrix is damaged: it has entries outside its shape.")
+        raise ValueError(DAMAGED)
     return not unsorted, bool(repeated)
 
 

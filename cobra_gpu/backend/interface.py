@@ -98,7 +98,7 @@ class Backend(ABC):
 
     @abstractmethod
     def survey(self, block: Block, out: Array) -> None:
-        """``out[i]`` is row i's sum, 1 if a value is negative, ``max(0, row)``, and 1 if one is fractional."""
+        """``out[i]`` is row i's sum, ``max(0, -row)``, ``max(0, row)``, and 1 if a value is fractional."""
 
     @abstractmethod
     def log1p(
@@ -130,6 +130,10 @@ class Backend(ABC):
             sums = self.zeros((out.shape[0], 1, out.shape[2]))
             self.add_sums(self.with_values(block, powers), groups, ones, False, sums)
             out[:, k, :] += sums[:, 0, :]
+
+    @abstractmethod
+    def has_repeats(self, genes: Array, offsets: Array, n_genes: int) -> bool:
+        """Whether a row of a CSR matrix names a gene twice. A gene outside the matrix is refused."""
 
     def log1p_except(
         self, block: Block, cell_factors: Array, groups: Array, gene_factors: Array, unscaled: Array

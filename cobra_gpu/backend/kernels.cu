@@ -146,18 +146,18 @@ KERNEL survey(const VALUE* values, const i64* offsets, double* out) {
     __shared__ double partial[4][THREADS];
     const i64 cell = blockIdx.x;
     double total = 0;
-    VALUE highest = 0;
-    bool negative = false, fractional = false;
+    VALUE highest = 0, depth = 0;
+    bool fractional = false;
 #pragma unroll 8
     for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS) {
         const VALUE value = values[j];
         total += value;
-        negative |= value < 0;
+        depth = -value > depth ? -value : depth;
         highest = value > highest ? value : highest;
         fractional |= value != floor(value);
     }
     const unsigned me = threadIdx.x;
-    partial[0][me] = total, partial[1][me] = negative, partial[2][me] = highest, partial[3][me] = fractional;
+    partial[0][me] = total, partial[1][me] = depth, partial[2][me] = highest, partial[3][me] = fractional;
     for (unsigned half = THREADS / 2; half > 0; half /= 2) {
         __syncthreads();  // the other half has written its partial results
         if (me >= half) continue;
@@ -198,4 +198,45 @@ KERNEL scatter(const VALUE* values, const int* genes, const i64* offsets, i64 n_
     const i64 cell = blockIdx.x;
     for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS)
         out[cell * n_genes + genes[j]] = values[j];
+}
+
+// One thread block per gene, its threads across the entries of each cell that has the gene.
+KERNEL add_sparse_half_gram(const VALUE* values, const int* genes, const i64* offsets, const VALUE* by_gene,
+                            const int* cells, const i64* gene_offsets, i64 n_genes, double* out) {
+    double* total = out + blockIdx.x * n_genes;
+    for (i64 k = gene_offsets[blockIdx.x]; k < gene_offsets[blockIdx.x + 1]; k++) {
+        const double half = 0.5 * by_gene[k];
+        for (i64 j = offsets[cells[k]] + threadIdx.x; j < offsets[cells[k] + 1]; j += THREADS)
+            total[genes[j]] += half * values[j];
+        __syncthreads();  // in the next cell, another thread may hold the same gene
+    }
+}
+
+// One thread per element of `out`. Neighbours share a row's entries, and read a row of `right` together.
+KERNEL add_sparse_product(const VALUE* values, const int* genes, const i64* offsets, const double* right,
+                          i64 n_rows, i64 width, double* out) {
+    const i64 element = (i64)blockIdx.x * THREADS + threadIdx.x, row = element / width, column = element % width;
+    if (row >= n_rows) return;
+    double total = 0;
+#pragma unroll 4
+    for (i64 j = offsets[row]; j < offsets[row + 1]; j++) total += values[j] * right[genes[j] * width + column];
+    out[element] += total;
+}
+
+// Each entry of a row writes its place into its gene's mark. Of two that share a gene, one reads the other's.
+// `faults` becomes 1 for a repeated gene, and for one outside the matrix.
+KERNEL find_repeats(const int* genes, const i64* offsets, i64 n_cells, i64 n_genes, i64 n_blocks, int* marks,
+                    int* faults) {
+    int* own = marks + blockIdx.x * n_genes;
+    for (i64 cell = blockIdx.x; cell < n_cells; cell += n_blocks) {
+        const int* row = genes + offsets[cell];
+        for (int checking = 0; checking < 2; checking++) {
+            for (i64 j = threadIdx.x; j < offsets[cell + 1] - offsets[cell]; j += THREADS) {
+                if (row[j] < 0 || row[j] >= n_genes) faults[1] = 1;
+                else if (!checking) own[row[j]] = j;
+                else if (own[row[j]] != j) faults[0] = 1;
+            }
+            __syncthreads();  // all marks are written, or all are read
+        }
+    }
 }

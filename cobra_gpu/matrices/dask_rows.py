@@ -76,6 +76,9 @@ class DaskMatrix(Matrix):
         graph = HighLevelGraph.from_collections(name, aliases, dependencies=chunks)
         return dask.array.Array(graph, name, (self.array.chunks[0], self.shape[1:]), meta=meta)
 
+    def snapshot(self) -> tuple[Any, Matrix]:
+        return self.collect() if self.steps else self.array, self
+
     def write(self, sink: Callable[[int, Any], None]) -> None:
         raise TypeError("A Dask result is written by Dask: collect it, then store the lazy array.")
 

@@ -2,20 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend import Array, Backend, Block, Csr
+from cobra_gpu.backend import Array, Backend, Block
 from cobra_gpu.backend.blocks import concatenate, map_arrays, take_cells
+from cobra_gpu.backend.kinds import sparse_like
 from cobra_gpu.matrices import room
 from cobra_gpu.matrices.matrix import Matrix
 from cobra_gpu.matrices.overlap import ahead, behind
 from cobra_gpu.matrices.sources import Source, SparseColumns, block_source
 from cobra_gpu.matrices.step import Step
+from cobra_gpu.matrices.uploads import Uploads
 
+T = TypeVar("T")
 Progress = Callable[[str, int, int], None]
 """Told the primitive of the current pass, the rows done, and the rows in all."""
 
@@ -27,11 +31,19 @@ CACHE_BYTES = 1 << 29
 @dataclass(frozen=True, kw_only=True)
 class LocalMatrix(Matrix):
     source: Source
-    wrap: Callable[[Csr], Any] = lambda block: block
-    """Puts a sparse result in the container that the input had."""
+    container: Any = None
+    """The user's object. A sparse result takes its kind."""
+    is_input: bool = False
+    """Whether the source's values are those of `container`."""
     progress: Progress | None = None
     result: Array | None = None
     """The source's array, if `into_result` made it and `collect` may write over it."""
+    uploads: Uploads | None = None
+    """What is on the GPU of a source on the host. The matrices that are made from this one share it."""
+
+    def __post_init__(self) -> None:
+        crosses = self.source.home.is_host and not self.backend.is_host
+        object.__setattr__(self, "uploads", (self.uploads or Uploads(self.backend)) if crosses else None)
 
     @staticmethod
     def of(source: Source, backend: Backend, **options: Any) -> "LocalMatrix":
@@ -53,19 +65,32 @@ class LocalMatrix(Matrix):
         return self._holding(self.gather(index))
 
     def gather(self, index: NDArray[Any]) -> Block:
-        """Some rows as one block. They are picked first, so that only they go through the steps."""
-        xp, blocks = self.backend.xp, []
+        """Some rows as one block. They are picked first, so that only they cross a bus and go through the steps."""
+        backend, uploads = self.backend, self.uploads
         runs = [run for run in self._runs(self.steps) if np.ptp(np.searchsorted(index, run))]
-        for start, stop, block in self._read("gather", runs):
-            first, last = np.searchsorted(index, (start, stop))
-            cells = self.backend.asarray(index[first:last], "int64")
-            steps = [step.with_cells(lambda array: xp.take(array, cells, axis=0)) for step in self.steps]  # noqa: B023
-            blocks.append(self._apply(steps, take_cells(xp, block, cells - start)))
-        return concatenate(xp, blocks)
+        read, place = self.source.read, self.source.home
+        if uploads and all(uploads.holds(*run, None) for run in runs):
+            read, place = partial(uploads.rows, pick=None), backend
+        pick = self.steps[0] if self.steps and self.steps[0].on_host else None
+        pick_there = pick if place is backend else pick.on_host if pick and place.is_host else None
+
+        def fetch(run: tuple[int, int]) -> Block:
+            first, last = np.searchsorted(index, run)
+            part = take_cells(place.xp, read(*run), place.asarray(index[first:last] - run[0], "int64"))
+            return pick_there(part) if pick_there else part
+
+        parts = ahead(fetch, runs) if self.source.on_disk and place.is_host else map(fetch, runs)
+        block = concatenate(place.xp, [part for *_, part in self._reported("gather", runs, parts)])
+        if place is not backend:
+            block = map_arrays(lambda array: backend.asarray(place.to_host(array)), block)
+        cells, steps = backend.asarray(index, "int64"), self.steps[1:] if pick_there else self.steps
+        return self._apply(
+            [step.with_cells(lambda a: backend.xp.take(a, cells, axis=0)) for step in steps], block
+        )
 
     def cached(self) -> Matrix:
-        if not (self.steps or self.source.copies or self.source.home is not self.backend):
-            return self
+        if self.uploads or not (self.steps or self.source.copies or self.source.home is not self.backend):
+            return self  # uploads stay by themselves, as far as they fit
         size = self.shape[0] * self.shape[1] * self.dtype.itemsize
         if not self._is_dense:
             size = min(size, self.source.n_values * self.dtype.itemsize) * 2
@@ -74,7 +99,6 @@ class LocalMatrix(Matrix):
             return self
         blocks = self._blocks_to_join("cache")
         joined = concatenate(self.backend.xp, blocks)
-        self.backend.synchronize()  # once the blocks are dropped, an upload may reuse their memory
         return replace(self._holding(joined), cell_names=self.cell_names)
 
     def into_result(self) -> Matrix:
@@ -91,7 +115,9 @@ class LocalMatrix(Matrix):
             result = self.collect()
         else:
             return self
-        return replace(self, source=block_source(result, self.backend, self.dtype), steps=(), result=result)
+        return replace(
+            self._holding(result), cell_names=self.cell_names, progress=self.progress, result=result
+        )
 
     def require_room(self) -> None:
         room.require_room(self.source.home, self.shape, self.dtype)
@@ -99,7 +125,7 @@ class LocalMatrix(Matrix):
     def collect(self) -> Any:
         home = self.source.home
         if not self._is_dense:
-            return self.wrap(self._sparse_result())
+            return sparse_like(self.container, self._sparse_result())
         result = room.allocate(home, self.shape, self.dtype) if self.result is None else self.result
         if home is self.backend and self.steps and self.steps[-1].takes_out:
             *earlier, last = self.steps
@@ -118,9 +144,18 @@ class LocalMatrix(Matrix):
             self.write(store)
         return result
 
+    def snapshot(self) -> tuple[Any, Matrix]:
+        if self.is_input and not self.steps:
+            return self.container, self
+        values = self.collect() if self._is_dense else self._sparse_result()
+        container = values if self._is_dense else sparse_like(self.container, values, share=True)
+        if self.source.home is not self.backend:
+            return container, self
+        return container, replace(self._holding(values), cell_names=self.cell_names)
+
     def write(self, sink: Callable[[int, Any], None]) -> None:
         with behind(lambda start, block: sink(start, map_arrays(self.backend.download, block))) as hand_over:
-            for start, _, block in self._blocks("write"):
+            for start, _, block in self._blocks("write", keep=False):
                 self.backend.synchronize()
                 hand_over(start, block)
 
@@ -134,10 +169,49 @@ class LocalMatrix(Matrix):
     def _is_on_cpu(self) -> bool:
         return self.source.home is self.backend and self.backend.is_host
 
-    def _blocks(self, name: str, steps: Sequence[Step] | None = None) -> Iterator[tuple[int, int, Block]]:
+    def _blocks(
+        self, name: str, steps: Sequence[Step] | None = None, *, keep: bool = True
+    ) -> Iterator[tuple[int, int, Block]]:
+        """Each block after the steps. From a disk or across a bus, the next comes during this one's use."""
         steps = self.steps if steps is None else steps
-        for start, stop, block in self._read(name, self._runs(steps)):
-            yield start, stop, self._apply([step.rows(start, stop) for step in steps], block)
+        runs, pick = self._runs(steps), steps[0] if steps and steps[0].on_host else None
+        fetch = partial(self._fetch, pick=pick, keep=keep)
+        fetched = ahead(fetch, runs) if self.source.on_disk or self.uploads else map(fetch, runs)
+        for start, stop, (block, n_done, is_passing) in self._reported(name, runs, fetched):
+            yield start, stop, self._apply([step.rows(start, stop) for step in steps[n_done:]], block())
+            if is_passing:
+                self.backend.synchronize()  # the reading thread may reuse the block's memory once it is dropped
+
+    def _fetch(
+        self, run: tuple[int, int], pick: Step | None, keep: bool
+    ) -> tuple[Callable[[], Block], int, bool]:
+        """A block on the backend, how many steps it has been through, and whether it is an upload that is not kept.
+
+        Kept blocks are cut only when they are called for, which is on the caller's stream.
+        """
+        home, backend, uploads = self.source.home, self.backend, self.uploads
+        if uploads is None:
+            block = self.source.read(*run)
+            moved = (
+                block if home is backend else map_arrays(lambda a: backend.asarray(home.to_host(a)), block)
+            )
+            return lambda: moved, 0, False
+        for n_done, key in [(1, pick), (0, None)] if pick else [(0, None)]:
+            if uploads.holds(*run, key):
+                return partial(uploads.rows, *run, key), n_done, False
+        block = self.source.read(*run)
+        sent, stays = uploads.send(
+            pick.on_host(block) if pick and pick.on_host else block, run[0], pick, keep=keep
+        )
+        return lambda: sent, int(pick is not None), not stays
+
+    def _reported(
+        self, name: str, runs: list[tuple[int, int]], items: Iterator[T]
+    ) -> Iterator[tuple[int, int, T]]:
+        for (start, stop), item in zip(runs, items, strict=True):
+            yield start, stop, item
+            if self.progress:
+                self.progress(name, stop, self.shape[0])
 
     def _blocks_to_join(self, name: str) -> list[Block]:
         """Sparse rows that keep their genes are as large after the steps as before, so one block spares a copy."""
@@ -146,29 +220,14 @@ class LocalMatrix(Matrix):
         return [self._apply(self.steps, self.source.read(0, self.shape[0]))]
 
     def _runs(self, steps: Sequence[Step]) -> list[tuple[int, int]]:
-        resident = self.source.home is self.backend
+        resident, dense = self.source.home is self.backend, any(step.densifies for step in steps)
+        if self.uploads:  # every run must lie within a block that an earlier pass may have kept
+            cuts = (self.source.bounds(self.uploads.block_values, dense=each) for each in {False, dense})
+            return list(pairwise(sorted(set().union(*cuts))))
         values = self.backend.block_values(resident=resident)
         if resident and self.source.is_dense and not (steps or self.source.copies):
             values *= self.backend.view_blocks
-        return list(pairwise(self.source.bounds(values, dense=any(step.densifies for step in steps))))
-
-    def _read(self, name: str, runs: list[tuple[int, int]]) -> Iterator[tuple[int, int, Block]]:
-        """Blocks as stored, on the backend. From a disk or across a bus, the next comes during this one's use."""
-        home, backend = self.source.home, self.backend
-
-        def fetch(run: tuple[int, int]) -> Block:
-            block = self.source.read(*run)
-            return block if home is backend else map_arrays(lambda a: backend.upload(home.to_host(a)), block)
-
-        travels = self.source.on_disk or (home is not backend and home.is_host)
-        for (start, stop), block in zip(
-            runs, ahead(fetch, runs) if travels else map(fetch, runs), strict=True
-        ):
-            yield start, stop, block
-            if travels:
-                backend.synchronize()  # the reading thread may reuse the block's memory once it is dropped
-            if self.progress:
-                self.progress(name, stop, self.shape[0])
+        return list(pairwise(self.source.bounds(values, dense=dense)))
 
     def _apply(self, steps: Sequence[Step], block: Block) -> Block:
         for step in steps:
@@ -181,7 +240,7 @@ class LocalMatrix(Matrix):
         return block
 
     def _sparse_result(self) -> Any:
-        """It shares no array with the input."""
+        """Its values are new, but its indices may be the input's."""
         home, backend = self.source.home, self.backend
         if home is not backend:
             blocks = (block for *_, block in self._blocks("collect"))
@@ -192,10 +251,15 @@ class LocalMatrix(Matrix):
         if rest:
             return concatenate(home.xp, [first, *rest])
         data = first.data if self.steps else home.xp.asarray(first.data, copy=True)  # steps make new values
-        return replace(first, data=data, indices=home.xp.asarray(first.indices, copy=True))
+        return replace(first, data=data)
 
-    def _holding(self, block: Block) -> Matrix:
+    def _holding(self, block: Block) -> "LocalMatrix":
         source = block_source(block, self.backend, self.dtype)
-        return replace(
-            self, source=source, shape=source.shape, steps=(), cell_names=None, progress=None, result=None
-        )
+        fresh: dict[str, Any] = {
+            "steps": (),
+            "cell_names": None,
+            "progress": None,
+            "result": None,
+            "is_input": False,
+        }
+        return replace(self, source=source, shape=source.shape, **fresh)

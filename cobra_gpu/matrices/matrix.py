@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend import Array, Backend, SparseWeights, Weights
+from cobra_gpu.backend import Array, Backend, SparseWeights, Weights, cpu
 from cobra_gpu.matrices.step import Step
 
 
@@ -22,9 +22,13 @@ class Survey:
     """What one look at every value tells."""
 
     totals: Array  # per cell
-    negative: bool
-    maximum: float
+    minimum: float  # or 0, if that is lower
+    maximum: float  # or 0, if that is higher
     fractional: bool
+
+    @property
+    def negative(self) -> bool:
+        return self.minimum < 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,10 +88,10 @@ class Matrix(ABC):
         rows = self.per_row(Step(self.backend.survey), 4)
         totals = self.backend.contiguous(rows[:, 0])
         peaks = [xp.max(xp.abs(rows[:, column])) for column in range(4)]
-        largest_total, negative, maximum, fractional = self.backend.to_host(xp.stack(peaks))
+        largest_total, depth, maximum, fractional = self.backend.to_host(xp.stack(peaks))
         if not np.isfinite(largest_total):
             raise ValueError(self._describe_non_finite(self.backend.to_host(totals)))
-        return Survey(totals, bool(negative), float(maximum), bool(fractional))
+        return Survey(totals, 0.0 - float(depth), float(maximum), bool(fractional))
 
     def require_finite(self, sums: Array) -> None:
         """Refuse NaN and infinity at no cost, given sums in which every value has had a part."""
@@ -104,7 +108,7 @@ class Matrix(ABC):
         """``log1p(X[i] * cell_factors[i]) * gene_factors[groups[i]]``, with a row of gene factors per group."""
         factors = self._floats(np.ones((1, self.shape[1])) if gene_factors is None else gene_factors)
         per_cell = self._floats(cell_factors), self._groups(groups)
-        return self._then(Step(self.backend.log1p, per_cell, (factors,), takes_out=True))
+        return self._then(Step(self.backend.log1p, per_cell, (factors,), takes_out=True, by_gene=True))
 
     def log1p_except(self, cell_factors: Array, gene_factors: Array, unscaled: NDArray[np.bool_]) -> Self:
         """`log1p` with one group, in which the cell factors skip the genes of a mask."""
@@ -112,28 +116,42 @@ class Matrix(ABC):
             return self.log1p(cell_factors, gene_factors)
         per_cell = self._floats(cell_factors), self._groups(None)
         shared = self._floats(gene_factors), self.backend.asarray(unscaled)
-        return self._then(Step(self.backend.log1p_except, per_cell, shared))
+        return self._then(Step(self.backend.log1p_except, per_cell, shared, by_gene=True))
 
     def in_float64(self) -> Self:
         """The same values, so that the steps that follow round to float64."""
-        return replace(self._then(Step(self.backend.to_float64)), dtype=np.dtype("float64"))
+        return replace(self._then(Step(self.backend.to_float64, by_gene=True)), dtype=np.dtype("float64"))
 
     def genes(self, index: NDArray[Any]) -> Self:
-        """``X[:, index]``, for distinct positions on the host."""
+        """``X[:, index]``, for distinct positions on the host. The genes are picked before the steps, if they allow."""
         if np.array_equal(index, np.arange(self.shape[1])):
             return self
         position = np.full(self.shape[1], -1, np.int32)
         position[index] = np.arange(len(index))
-        shared = self.backend.asarray(index, "int64"), self.backend.asarray(position)
+        on_host = Step(cpu().take_genes, shared=(np.asarray(index, np.int64), position))
+        pick = Step(
+            self.backend.take_genes, shared=tuple(map(self.backend.asarray, on_host.shared)), on_host=on_host
+        )
+        first = len(self.steps)
+        while first and self.steps[first - 1].by_gene:
+            first -= 1
+        later = [step.for_genes(self.backend.xp, pick.shared[0]) for step in self.steps[first:]]
         names = None if self.gene_names is None else np.asarray(self.gene_names)[index].tolist()
-        subset = self._then(Step(self.backend.take_genes, shared=shared))
-        return replace(subset, shape=(self.shape[0], len(index)), gene_names=names)
+        steps = *self.steps[:first], pick, *later
+        return replace(self, steps=steps, shape=(self.shape[0], len(index)), gene_names=names)
 
     def minus(self, table: Array, groups: Array | None = None, weights: Weights | None = None) -> Self:
         """``X[i] - weights[i] @ table[groups[i]]``, which is dense. The table is groups x weights x genes."""
         per_cell = self._groups(groups), self._weights(weights)
         return self._then(
-            Step(self.backend.subtract, per_cell, (self._floats(table),), takes_out=True, densifies=True)
+            Step(
+                self.backend.subtract,
+                per_cell,
+                (self._floats(table),),
+                takes_out=True,
+                densifies=True,
+                by_gene=True,
+            )
         )
 
     def redrawn(self, keys: Array, groups: Array, sizes: Array, table: Array) -> Self:
@@ -174,6 +192,13 @@ class Matrix(ABC):
     @abstractmethod
     def collect(self) -> Any:
         """The values, in the kind of container and the place that the input had."""
+
+    @abstractmethod
+    def snapshot(self) -> "tuple[Any, Matrix]":
+        """The values in the input's kind of container, and a matrix that spares later passes the steps.
+
+        Unlike `collect`, it copies nothing that is safe to share: without steps, the container is the input.
+        """
 
     @abstractmethod
     def write(self, sink: Callable[[int, Any], None]) -> None:

@@ -8,7 +8,7 @@ from unittest import mock
 from cobra_gpu.backend import choice, launcher
 from tests.backend import test_primitives as primitives
 
-CHECKS = ["add_sums", "subtract", "sparse_weights", "survey", "log1p", "products"]
+CHECKS = ["add_sums", "subtract", "sparse_weights", "survey", "log1p", "products", "has_repeats"]
 
 
 def run(dtype):

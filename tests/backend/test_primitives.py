@@ -98,7 +98,7 @@ def test_survey(case):
 
 
 def test_survey_sees_one_negative_or_fractional_value_anywhere(tier):
-    for value, expected in [(-1.0, [-1, 1, 0, 0]), (0.5, [0.5, 0, 0.5, 1])]:
+    for value, expected in [(-3.0, [-3, 3, 0, 0]), (0.5, [0.5, 0, 0.5, 1])]:
         out = tier.empty((130, 4))
         tier.survey(tier.asarray(value * np.eye(130), "float32"), out)
         np.testing.assert_array_equal(tier.to_host(out), np.tile(expected, (130, 1)))
@@ -126,6 +126,20 @@ def test_products(case):
     out = backend.zeros((values.shape[1],) * 2) + 1.0
     backend.add_half_gram(case.block, out)
     case.check(out + out.T, 2 + values.T @ values)
+
+
+def test_has_repeats(case):
+    if isinstance(case.block, Csr) and case.block.data.shape[0]:
+        backend, block = case.backend, map_arrays(case.backend.to_host, case.block)
+        assert not backend.has_repeats(case.block.indices, case.block.indptr, block.n_genes)
+        genes, row = block.indices.copy(), np.argmax(np.diff(block.indptr))
+        genes[block.indptr[row]] = genes[block.indptr[row + 1] - 1]
+        assert backend.has_repeats(backend.asarray(genes), case.block.indptr, block.n_genes) == (
+            block.n_genes > 1
+        )
+        genes[-1] = block.n_genes
+        with pytest.raises(ValueError, match="outside its shape"):
+            backend.has_repeats(backend.asarray(genes), case.block.indptr, block.n_genes)
 
 
 def test_taking_and_joining(case):

@@ -50,6 +50,9 @@ class Strict(Backend):
     def block_values(self, *, resident):
         return 1 << 18
 
+    def has_repeats(self, genes, offsets, n_genes):
+        return cpu().has_repeats(self.buffer(genes), self.buffer(offsets), n_genes)
+
     add_sums = _through_cpu("add_sums")
     subtract = _through_cpu("subtract")
     survey = _through_cpu("survey")
