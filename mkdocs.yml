@@ -26,6 +26,7 @@ nav:
       - large-data.md
       - backends.md
       - benchmarks.md
+      - model-format.md
       - architecture.md
 
 plugins:

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cobra_gpu import datasets, metrics, pl, pp, report, tl
-    from cobra_gpu.methods.cobra.estimator import Cobra, correct
+    from cobra_gpu.methods.pipeline.estimator import Cobra, correct
     from cobra_gpu.methods.scpls.estimator import ScPLS
 
 __version__ = "0.1.0"
 __all__ = ["Cobra", "ScPLS", "correct", "datasets", "metrics", "pl", "pp", "report", "tl"]
 
 _DEFINED_IN = {
-    "Cobra": "methods.cobra.estimator",
-    "correct": "methods.cobra.estimator",
+    "Cobra": "methods.pipeline.estimator",
+    "correct": "methods.pipeline.estimator",
     "ScPLS": "methods.scpls.estimator",
 }
 

@@ -43,8 +43,12 @@ def span(design):
     return scipy.linalg.orth(design, rcond=1e-10)
 
 
-def cobra(X, batch, cell_type, covariates=None, *, orthogonalize=True, keep_singletons=True):
-    y, B = dense(X), indicators(batch)
+def cobra(X, batch, cell_type, covariates=None, *, orthogonalize=False, keep_singletons=True):
+    """`batch` is one column, or a mapping of several."""
+    y, B = (
+        dense(X),
+        np.hstack([indicators(key) for key in (batch.values() if isinstance(batch, dict) else [batch])]),
+    )
     Z = interact(indicators(cell_type), covariate_columns(covariates, len(y)))
     full = span(interact(B, Z))
     if orthogonalize:

@@ -18,13 +18,9 @@ def warn(notes: Iterable[str]) -> None:
         warnings.warn(note, stacklevel=level)
 
 
-def report(notes: Iterable[str], n_singletons: int) -> None:
-    """Tell the caller of a public function what was left uncorrected."""
-    if n_singletons:
-        logger.info(
-            "Cells that have no other cell to be compared with keep their values: %s.", f"{n_singletons:,}"
-        )
-    warn(notes)
+def log_singletons(count: int) -> None:
+    if count:
+        logger.info(f"Cells that have no other cell to be compared with keep their values: {count:,}.")
 
 
 def listing(items: Any, most: int = 8) -> str:

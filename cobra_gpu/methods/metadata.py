@@ -1,107 +1,138 @@
-"""What is known about each cell, checked once and turned into integer codes and numbers."""
+"""What is known about each cell: its batches, its type and its covariates, checked once."""
 
-from collections.abc import Mapping, Sequence
+import difflib
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from cobra_gpu.methods.columns import Column, Factor, Slope, as_series, as_text, covariate, on_host, renumber
+from cobra_gpu.methods.messages import listing, logger
+
+__all__ = [
+    "UNLABELED",
+    "Column",
+    "Columns",
+    "Factor",
+    "Metadata",
+    "Slope",
+    "combinations",
+    "cross",
+    "on_host",
+]
+
+Columns: TypeAlias = pd.DataFrame | Mapping[str, Column] | pd.Series
+"""Named columns with a value for each cell."""
+
+UNLABELED = ("unknown", "unassigned", "unlabelled", "unlabeled", "")
+"""The labels that mean "no label" by default, in any case."""
 MOST_LEVELS_PER_CELL = 0.8
 FEW_CELLS = 10  # up to this many, a level for each says nothing about the column
 
 
 @dataclass(frozen=True)
-class Factor:
-    """A column of labels. Levels are text, in order of first appearance, so no encoding changes a result."""
-
-    name: str
-    codes: NDArray[np.int64]
-    levels: NDArray[Any]
-
-    @classmethod
-    def of(cls, name: str, values: Any) -> Self:
-        codes, distinct = pd.factorize(_series(name, values))
-        _require_present(name, codes < 0)
-        merged, levels = pd.factorize(np.array([_text(level) for level in distinct], dtype=object))
-        return cls(name, (codes if len(levels) == len(distinct) else merged[codes]).astype(np.int64), levels)
-
-    def __len__(self) -> int:
-        return len(self.codes)
-
-    def take(self, cells: NDArray[Any]) -> Self:
-        codes, used = pd.factorize(self.codes[cells])
-        return replace(self, codes=codes.astype(np.int64), levels=self.levels[used])
-
-
-@dataclass(frozen=True)
-class Slope:
-    """A numeric covariate."""
-
-    name: str
-    values: NDArray[np.float64]
-    resolution: float
-    """The rounding error of the values as they were stored. Differences below it mean nothing."""
-
-    @classmethod
-    def of(cls, name: str, column: pd.Series) -> Self:
-        _require_present(name, column.isna().to_numpy())
-        if column.dtype.kind in "mM":
-            column = column if column.dtype.kind == "m" else column - pd.Timestamp(0, tz=column.dt.tz)
-            column = column / pd.Timedelta(seconds=1)
-        values = column.to_numpy(np.float64)
-        _require_present(name, np.isinf(values), "an infinite")
-        stored = getattr(column.dtype, "numpy_dtype", column.dtype)
-        exact = stored.kind != "f" or stored.itemsize > 4 or (values == np.rint(values)).all()
-        return cls(name, values, float(np.finfo(np.float64 if exact else stored).eps * np.abs(values).max()))
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def take(self, cells: NDArray[Any]) -> Self:
-        return replace(self, values=self.values[cells])
-
-
-@dataclass(frozen=True)
 class Metadata:
     batch: Factor
+    """With several keys, each combination of them."""
     cell_type: Factor | None
+    """None unless every cell has a label."""
     factors: tuple[Factor, ...] = ()
     """The categorical covariates."""
     slopes: tuple[Slope, ...] = ()
+    several_keys: tuple[Factor, ...] = ()
+    anchors: Factor | None = None
+    """The labels, where only some cells have one. The others have the code -1."""
 
     @classmethod
-    def of(cls, shape: tuple[int, int], batch: Any, cell_type: Any = None, covariates: Any = None) -> Self:
-        """Check a user's columns against a matrix of this shape. Position decides, never an index."""
-        columns = _covariate_columns(covariates)
-        batch_name, type_name = _name(batch, "batch"), _name(cell_type, "cell_type")
+    def of(
+        cls,
+        shape: tuple[int, int],
+        batch: Column | Columns,
+        cell_type: Column | None = None,
+        covariates: Columns | None = None,
+        unlabeled: Collection[str] | None = None,
+    ) -> Self:
+        """Check a user's columns against a matrix of this shape.
+
+        With `unlabeled`, a cell may lack a label: its label is then missing, or is one of those names.
+        """
+        is_table = isinstance(batch, pd.DataFrame | Mapping)
+        keys = _named("batch", batch) if is_table else {_name(batch, "batch"): batch}
+        columns, type_name = _named("covariates", covariates), _name(cell_type, "cell_type")
+        if not keys:
+            raise ValueError("No batch was given: the list of its columns is empty.")
         for name, values in [*columns.items(), *([] if cell_type is None else [(type_name, cell_type)])]:
-            if values is batch or (name == batch_name and np.array_equal(values, batch)):
+            if values is batch or (name in keys and np.array_equal(on_host(values), on_host(keys[name]))):
                 raise ValueError(f"{name!r} is the batch, so it cannot be both removed and preserved.")
-        series = {name: _series(name, values, shape).infer_objects() for name, values in columns.items()}
-        numeric = {name for name, column in series.items() if column.dtype.kind in "iufmM"}
+        batches = [Factor.of(name, as_series(name, values, shape)) for name, values in keys.items()]
+        types = None
+        if cell_type is not None:
+            labels = as_series(type_name, cell_type, shape)
+            types = _without(
+                Factor.of(type_name, labels, allow_missing=unlabeled is not None), unlabeled or ()
+            )
+        preserved = [covariate(name, as_series(name, values, shape)) for name, values in columns.items()]
+        is_complete = types is not None and types.codes.min() >= 0
         return cls(
-            Factor.of(batch_name, _series(batch_name, batch, shape)),
-            None if cell_type is None else Factor.of(type_name, _series(type_name, cell_type, shape)),
-            tuple(Factor.of(name, column) for name, column in series.items() if name not in numeric),
-            tuple(Slope.of(name, column) for name, column in series.items() if name in numeric),
+            _crossed(batches),
+            types if is_complete else None,
+            tuple(each for each in preserved if isinstance(each, Factor)),
+            tuple(each for each in preserved if isinstance(each, Slope)),
+            tuple(batches) if len(batches) > 1 else (),
+            types if types is not None and len(types.levels) and not is_complete else None,
         )
+
+    @property
+    def keys(self) -> tuple[Factor, ...]:
+        """One factor for each batch key."""
+        return self.several_keys or (self.batch,)
 
     @property
     def labels(self) -> tuple[Factor, ...]:
         """Batch, cell type where known, and the categorical covariates."""
         return (self.batch, *([] if self.cell_type is None else [self.cell_type]), *self.factors)
 
+    @property
+    def names(self) -> list[str]:
+        """The names of all the columns."""
+        columns = (*self.keys, self.cell_type, self.anchors, *self.factors, *self.slopes)
+        return [column.name for column in columns if column is not None]
+
     def require_groups(self) -> Self:
         """Refuse a column that names cells instead of grouping them, as a barcode does."""
-        for factor in self.labels:
+        for factor in (*self.keys, *self.labels[1:], *([] if self.anchors is None else [self.anchors])):
             if len(factor) > FEW_CELLS and len(factor.levels) > MOST_LEVELS_PER_CELL * len(factor):
                 raise ValueError(
                     f"{factor.name!r} has {len(factor.levels):,} levels for {len(factor):,} cells. "
                     "It must put cells into groups."
                 )
         return self
+
+    def in_batch(self, reference: str | int) -> NDArray[np.bool_]:
+        """The mask of the cells of a reference batch. "key=level" says which key, where several have that level."""
+        text = as_text(reference)
+        found = [
+            (key, code)
+            for key in self.keys
+            for code, level in enumerate(key.levels)
+            if text in (level, f"{key.name}={level}")
+        ]
+        if not found:
+            levels = [level for key in self.keys for level in key.levels]
+            closest = difflib.get_close_matches(text, levels) or levels
+            raise KeyError(
+                f"reference= is {text!r}, which is not a batch. Try {listing(map(repr, closest))}."
+            )
+        if len(found) > 1:
+            spelled = listing(repr(f"{key.name}={text}") for key, _ in found)
+            raise ValueError(
+                f"Several batch keys have a level {text!r}. Give reference= as one of {spelled}."
+            )
+        return found[0][0].codes == found[0][1]
 
     def take(self, cells: NDArray[Any]) -> Self:
         return replace(
@@ -110,45 +141,102 @@ class Metadata:
             cell_type=None if self.cell_type is None else self.cell_type.take(cells),
             factors=tuple(factor.take(cells) for factor in self.factors),
             slopes=tuple(slope.take(cells) for slope in self.slopes),
+            several_keys=tuple(key.take(cells) for key in self.several_keys),
+            anchors=None if self.anchors is None else self.anchors.take(cells),
         )
 
 
 def cross(*codes: NDArray[np.int64]) -> NDArray[np.int64]:
     """Number the combinations of codes that occur, in order of first appearance."""
-    crossed = codes[0]
-    for column in codes[1:]:
-        if int(crossed.max()) > 1 << 30:  # renumber before a product can overflow
-            crossed = pd.factorize(crossed)[0]
-        crossed = crossed * (column.max() + 1) + column
-    return pd.factorize(crossed)[0].astype(np.int64, copy=False)
+    return _cross(codes, [int(column.max()) + 1 for column in codes])[0]
 
 
 def combinations(factors: Sequence[Factor]) -> tuple[NDArray[np.int64], NDArray[Any]]:
     """Each cell's combination of these factors, and the table of combinations x labels."""
-    combination = cross(*(factor.codes for factor in factors))
-    member = np.empty(combination.max() + 1, np.int64)
-    member[combination] = np.arange(len(combination))
-    return combination, np.stack([factor.levels[factor.codes[member]] for factor in factors], axis=1)
+    combination, first = _cross([each.codes for each in factors], [len(each.levels) for each in factors])
+    return combination, np.stack([factor.levels[factor.codes[first]] for factor in factors], axis=1)
 
 
-def on_host(values: Any) -> Any:
-    """A CuPy array as a NumPy array, and anything else as it is."""
-    return values.get() if hasattr(values, "__cuda_array_interface__") else values
+def spelling_notes(labels: NDArray[Any], name: str) -> Iterator[str]:
+    """Point out labels that look like another spelling of those in other batches.
+
+    `labels` has a row of batch and cell type for each combination that occurs.
+    """
+    batches = {kind: set(found) for kind, found in pd.Series(labels[:, 0]).groupby(labels[:, 1], sort=False)}
+    everyone = set(labels[:, 0])
+    partial = [kind for kind in batches if batches[kind] != everyone]
+    isolated = everyone - {batch for found in batches.values() if len(found) > 1 for batch in found}
+    plain = {kind: re.sub(r"[\s_.]|-(?=\w)|cells?\b|s\b", "", kind.casefold()) for kind in partial}
+    pairs: dict[str, str] = {}
+    for kind in sorted(partial, key=lambda kind: len(batches[kind])):
+        others = {plain[each]: each for each in partial if not batches[each] & batches[kind]}
+        if plain[kind] in others:
+            close = [plain[kind]]
+        else:  # a looser match, for a batch that shares no label at all
+            close = difflib.get_close_matches(plain[kind], others, 1) if batches[kind] <= isolated else []
+        if close and pairs.get(others[close[0]]) != kind:
+            pairs[kind] = others[close[0]]
+    if pairs:
+        odd = sorted({batch for kind in pairs for batch in batches[kind]})
+        yield (
+            f"The labels of {listing(map(repr, odd))} in {name!r} look like other spellings of those elsewhere: "
+            f"{listing(f'{kind!r} for {other!r}' for kind, other in pairs.items())}. They count as different cell "
+            "types, so those cells were not aligned with the others. Make the spellings agree."
+        )
+    elif isolated and isolated != everyone:
+        yield (
+            f"No cell type of {listing(map(repr, sorted(isolated)))} in {name!r} is found in another batch, so "
+            "those cells were not corrected. If the same types have other names there, make the labels agree."
+        )
 
 
-def _covariate_columns(covariates: Any) -> dict[str, Any]:
-    if covariates is None:
+def _cross(
+    codes: Sequence[NDArray[np.int64]], sizes: Sequence[int]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    crossed, n_codes = np.array(codes[0], np.int64), sizes[0]
+    for column, size in zip(codes[1:], sizes[1:], strict=True):
+        if n_codes > 1 << 30:  # renumber before a product can overflow
+            crossed, first = renumber(crossed, n_codes)
+            n_codes = len(first)
+        crossed *= size
+        crossed += column
+        n_codes *= size
+    return renumber(crossed, n_codes)
+
+
+def _crossed(keys: Sequence[Factor]) -> Factor:
+    if len(keys) == 1:
+        return keys[0]
+    codes, labels = combinations(keys)
+    levels = [" / ".join(repr(level) if "/" in level else level for level in row) for row in labels]
+    return Factor(" / ".join(key.name for key in keys), codes, np.array(levels, object))
+
+
+def _without(types: Factor, unlabeled: Collection[str]) -> Factor:
+    """Give the code -1 to the cells whose label is one of these names."""
+    names = {name.casefold() for name in unlabeled}
+    if (dropped := np.array([level.strip().casefold() in names for level in types.levels], bool)).any():
+        types = replace(types, codes=np.where(dropped[types.codes], -1, types.codes)).take(slice(None))
+    if count := np.count_nonzero(types.codes < 0):
+        logger.info(
+            f"{count:,} of {len(types):,} cells have no label in {types.name!r}: their types are estimated."
+        )
+    return types
+
+
+def _named(argument: str, table: Any) -> dict[str, Any]:
+    if table is None:
         return {}
-    if isinstance(covariates, pd.Series):
-        return {_name(covariates, "covariate"): covariates}
-    if not isinstance(covariates, pd.DataFrame | Mapping):
+    if isinstance(table, pd.Series):
+        return {_name(table, "covariate"): table}
+    if not isinstance(table, pd.DataFrame | Mapping):
         raise TypeError(
-            f"covariates must be a DataFrame or a mapping of columns, not {type(covariates).__name__}."
+            f"{argument} must be a DataFrame or a mapping of columns, not {type(table).__name__}."
         )
     columns: dict[str, Any] = {}
-    for name, values in covariates.items():
+    for name, values in table.items():
         if str(name) in columns and not np.array_equal(values, columns[str(name)]):
-            raise ValueError(f"Two different covariates are both named {name!r}.")
+            raise ValueError(f"Two different columns of {argument} are both named {name!r}.")
         columns[str(name)] = values
     return columns
 
@@ -156,36 +244,3 @@ def _covariate_columns(covariates: Any) -> dict[str, Any]:
 def _name(values: Any, default: str) -> str:
     name = getattr(values, "name", None)
     return name if isinstance(name, str) else default
-
-
-def _series(name: str, values: Any, matrix_shape: tuple[int, int] | None = None) -> pd.Series:
-    if isinstance(values, str | bytes) or not hasattr(values, "__len__"):
-        raise TypeError(f"{name!r} must hold a value for each cell, not the single value {values!r}.")
-    values = on_host(values)
-    if len(shape := getattr(values, "shape", (0,))) != 1:
-        if tuple(shape[1:]) != (1,):
-            raise ValueError(f"{name!r} must hold one value for each cell, but its shape is {shape}.")
-        values = np.asarray(values)[:, 0]
-    if matrix_shape is not None:
-        _require_length(name, len(values), matrix_shape)
-    native = pd.Series | pd.Index | pd.api.extensions.ExtensionArray | np.ma.MaskedArray | list | tuple
-    return pd.Series(values if isinstance(values, native) else np.asarray(values), copy=False)
-
-
-def _text(level: Any) -> str:
-    if isinstance(level, bytes):
-        return level.decode(errors="backslashreplace")
-    if isinstance(level, float | np.floating) and float(level).is_integer():
-        return str(int(level))
-    return str(level)
-
-
-def _require_present(name: str, missing: NDArray[np.bool_], kind: str = "a missing") -> None:
-    if count := np.count_nonzero(missing):
-        raise ValueError(f"{name!r} has {kind} value for {count:,} of {len(missing):,} cells.")
-
-
-def _require_length(name: str, length: int, shape: tuple[int, int]) -> None:
-    if length != shape[0]:
-        hint = " The matrix looks transposed: it must be cells x genes." if length == shape[1] else ""
-        raise ValueError(f"{name!r} has {length:,} values, but the matrix has {shape[0]:,} cells.{hint}")

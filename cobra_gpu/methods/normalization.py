@@ -4,52 +4,99 @@
 gene then divided by its standard deviation within the batch.
 """
 
-from typing import Literal, TypeAlias, get_args
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array
 from cobra_gpu.matrices import Matrix, Survey
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.messages import logger
-from cobra_gpu.methods.metadata import Factor
+from cobra_gpu.methods.settings import require_choice
 
 Method: TypeAlias = Literal["log", "paper", "none"]
-Request: TypeAlias = Literal["auto", "log", "paper", "none"]
+Normalize: TypeAlias = Literal["auto", "log", "paper", "none"]
 
 TARGET_SUM = 1e4
 LARGEST_LOG = 20.0
+NEARLY_WHOLE = (
+    0.01  # so far from a whole number, or below zero, a count may be after floating-point arithmetic
+)
+SAMPLE_CELLS, SAMPLE_VALUES = 128, 1 << 19
 CANCELLATION = 1e-10  # squared deviations below this share of the squared values are rounding error
 
 
+@dataclass(frozen=True)
+class Library:
+    """What is known of the cells' library sizes, beyond the sums of the matrix."""
+
+    size_factors: NDArray[np.float64] | None = None
+    """The user's own: library sizes, or numbers in proportion to them."""
+    whole: NDArray[np.float64] | None = None
+    """Each cell's counts over all genes, of which the matrix may hold only some."""
+    origin: str = ""
+    """Where `whole` is from."""
+
+    def sizes(self, totals: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The library sizes, given the sums of the matrix. An empty cell gets `TARGET_SUM`."""
+        whole = totals
+        if (
+            self.whole is not None
+            and totals.sum() < self.whole.sum() / 2
+            and (self.whole >= 0.99 * totals).all()
+        ):
+            whole = self.whole
+            logger.info(
+                f"The matrix holds {totals.sum() / whole.sum():.0%} of the counts in {self.origin}, "
+                "so those are the library sizes."
+            )
+        if self.size_factors is not None:
+            return self.size_factors * max(1.0, whole.sum() / self.size_factors.sum())
+        return np.where(whole > NEARLY_WHOLE, whole, TARGET_SUM)
+
+
+@dataclass(frozen=True)
+class Normalized:
+    values: Matrix
+    """Lazy."""
+    method: Method
+    sizes: NDArray[np.float64] | None = None
+    """The library sizes, if the values were counts."""
+
+
 def normalize(
-    matrix: Matrix, batch: Factor, request: Request, *, logged: bool = False
-) -> tuple[Matrix, Method]:
-    """The normalised matrix, lazily, and the method used. `logged` says that a log transform is on record."""
-    if request not in get_args(Request):
-        raise ValueError(f"normalize must be 'auto', 'log', 'paper' or 'none', not {request!r}.")
-    if request == "none":
-        return matrix, "none"
-    survey = matrix.survey()
-    if not wants_logarithm(survey, request, logged=logged):
-        return matrix, "none"
-    xp = matrix.backend.xp
-    size_factors = TARGET_SUM / xp.where(survey.totals > 0, survey.totals, TARGET_SUM)
+    matrix: Matrix, batch: Factor, request: Normalize, library: Library | None = None, *, logged: bool = False
+) -> Normalized:
+    """Take the logarithm of counts. `logged` says that a log transform is on record."""
+    require_choice("normalize", request, Normalize)
+    library = library or Library()
+    if request == "none" or not wants_logarithm(
+        matrix, survey := matrix.survey(), request, batch, logged=logged
+    ):
+        if library.size_factors is not None:
+            raise ValueError("size_factors= divide counts, but these values are used as given.")
+        return Normalized(matrix, "none")
+    sizes = library.sizes(matrix.backend.to_host(survey.totals))
+    factors = matrix.backend.asarray(TARGET_SUM / sizes)
     if request != "paper":
-        return matrix.log1p(size_factors), "log"
-    logs = matrix.in_float64().log1p(
-        size_factors
-    )  # float32 would blur a deviation that is small for its mean
-    return matrix.log1p(size_factors, _inverse_deviations(logs, batch), batch.codes), "paper"
+        return Normalized(matrix.log1p(factors), "log", sizes)
+    logs = matrix.in_float64().log1p(factors)  # float32 would blur a deviation that is small for its mean
+    return Normalized(matrix.log1p(factors, _inverse_deviations(logs, batch), batch.codes), "paper", sizes)
 
 
-def wants_logarithm(survey: Survey, request: Request, *, logged: bool) -> bool:
-    """Decide once for the whole matrix, and refuse to take the logarithm of what is plainly not counts."""
+def wants_logarithm(
+    matrix: Matrix, survey: Survey, request: Normalize, batch: Factor | None = None, *, logged: bool = False
+) -> bool:
+    """Decide once, from the values, whether they are counts. Refuse what is plainly not what was asked for."""
     if request in ("auto", "none"):
-        return request == "auto" and _are_counts(survey, logged=logged)
-    if survey.negative:
+        return request == "auto" and _are_counts(matrix, survey, batch)
+    if survey.minimum < -NEARLY_WHOLE:
         raise ValueError(f"normalize={request!r} is for counts, but these are not counts: some are negative.")
     # Divided by its deviation, a logarithm can reach the square root of the number of cells.
-    if logged and survey.fractional and survey.maximum <= max(LARGEST_LOG, 2 * survey.totals.shape[0] ** 0.5):
+    is_small = survey.maximum <= max(LARGEST_LOG, 2 * matrix.shape[0] ** 0.5)
+    if logged and survey.fractional and is_small and not look_like_counts(matrix):
         raise ValueError(
             f"normalize={request!r} is for counts, but these are not counts: they are fractional, at most "
             f"{survey.maximum:.3g}, and a log transform is recorded in uns."
@@ -57,29 +104,62 @@ def wants_logarithm(survey: Survey, request: Request, *, logged: bool) -> bool:
     return True
 
 
-def look_like_counts(matrix: Matrix) -> bool:
-    """By the first cells alone, for a choice that changes no value and is not worth a pass."""
-    first = matrix.cells(np.arange(min(matrix.shape[0], 256))).survey()
-    return not (first.negative or first.fractional)
+def look_like_counts(matrix: Matrix, beyond: int = 0) -> bool:
+    """Whether a sample of the cells holds counts: nearly all whole, none negative, and some `beyond` a number."""
+    values = sample_values(matrix)
+    is_fractional, is_stored = np.abs(values - np.rint(values)) > NEARLY_WHOLE, np.abs(values) > NEARLY_WHOLE
+    per_cell = is_fractional.sum(axis=1) <= np.maximum(is_stored.sum(axis=1) / 2, 1)
+    are_whole = is_fractional.sum() <= 0.01 * is_stored.sum() and per_cell.all()
+    return bool(are_whole and values.min() >= -NEARLY_WHOLE and values.max() > beyond + NEARLY_WHOLE)
 
 
-def _are_counts(survey: Survey, *, logged: bool) -> bool:
-    if survey.negative:
-        counts, reason = False, "some are negative"
+def sample_cells(matrix: Matrix) -> NDArray[np.int64]:
+    """A few cells to look at: spread evenly, or the first ones where more would cost a pass."""
+    count = min(matrix.shape[0], SAMPLE_CELLS, max(16, SAMPLE_VALUES // matrix.shape[1]))
+    return np.arange(count) * (1 if matrix.is_lazy else matrix.shape[0] // count)
+
+
+def sample_values(matrix: Matrix, cells: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
+    """The values of some cells, by default `sample_cells`, dense and on the host."""
+    rows = matrix.cells(sample_cells(matrix) if cells is None else cells)
+    return matrix.backend.to_host(rows.group_sums(np.arange(rows.shape[0]), rows.shape[0]))[:, 0, :]
+
+
+def _are_counts(matrix: Matrix, survey: Survey, batch: Factor | None) -> bool:
+    if survey.minimum < -NEARLY_WHOLE:
+        is_centred = survey.maximum <= LARGEST_LOG or np.mean(sample_values(matrix) < 0) > 0.01
+        counts, reason = False, "some are negative" if is_centred else ""
     elif not survey.fractional:
         counts, reason = True, "all are whole numbers"
+    elif look_like_counts(matrix):
+        counts, reason = True, "nearly all are whole numbers"
     elif survey.maximum <= LARGEST_LOG:
-        counts, reason = False, f"they are fractional and at most {survey.maximum:.3g}"
-    elif logged:
-        counts, reason = False, "a log transform is recorded in uns"
+        totals = matrix.backend.to_host(survey.totals)
+        totals = totals[totals > 0]  # they are all equal after a division by the library sizes alone
+        is_linear = len(totals) > 10 and np.ptp(totals) < 1e-5 * totals.max()
+        counts, reason = False, "" if is_linear else f"they are fractional and at most {survey.maximum:.3g}"
     else:
+        squares, sizes = _squared_deviations(matrix, batch)
+        is_scaled = float(matrix.backend.xp.max(matrix.backend.xp.sum(squares, axis=0))) < 1.5 * sizes.sum()
+        counts, reason = False, "no gene's variance is much above 1" if is_scaled else ""
+    if not reason:
         raise ValueError(
-            f"The values are fractional and reach {survey.maximum:,.6g}, so they are neither raw counts nor "
-            "logarithms. Set normalize='log' for TPM or estimated counts, or normalize='none' to use them as "
-            "given (--normalize on the command line)."
+            f"The values are on a count scale and reach {survey.maximum:,.6g}, but many are fractional or some are "
+            "negative, so they are neither raw counts nor logarithms. Set normalize='log' for TPM or estimated "
+            "counts, or normalize='none' to use them as given."
         )
     logger.info("The values are %s: %s.", "treated as counts" if counts else "used as given", reason)
     return counts
+
+
+def _squared_deviations(values: Matrix, batch: Factor | None) -> tuple[Array, NDArray[np.int64]]:
+    """The sums of the squared deviations from each batch's mean, as batches x genes, and the batches' sizes."""
+    codes = np.zeros(values.shape[0], np.int64) if batch is None else batch.codes
+    sizes = np.bincount(codes)
+    sums = values.group_sums(codes, len(sizes))[:, 0, :]
+    squares = values.group_sums(codes, len(sizes), squared=True)[:, 0, :]
+    deviations = squares - sums**2 / values.backend.asarray(sizes[:, None], "float64")
+    return values.backend.xp.where(deviations > CANCELLATION * squares, deviations, 0.0), sizes
 
 
 def _inverse_deviations(logs: Matrix, batch: Factor) -> Array:
@@ -87,12 +167,8 @@ def _inverse_deviations(logs: Matrix, batch: Factor) -> Array:
 
     The base cancels in a division by the deviation. It remains for a gene that varies in no batch.
     """
-    xp, n_batches = logs.backend.xp, len(batch.levels)
-    sizes = logs.backend.asarray(np.bincount(batch.codes)[:, None], "float64")
-    sums = logs.group_sums(batch.codes, n_batches)[:, 0, :]
-    squares = logs.group_sums(batch.codes, n_batches, squared=True)[:, 0, :]
-    deviations = squares - sums**2 / sizes
-    deviations = xp.where(deviations > CANCELLATION * squares, deviations, 0.0)
-    pooled = xp.sum(deviations, axis=0) / max(len(batch) - n_batches, 1)
+    xp, (deviations, sizes) = logs.backend.xp, _squared_deviations(logs, batch)
+    pooled = xp.sum(deviations, axis=0) / max(len(batch) - len(sizes), 1)
     fallback = xp.where(pooled > 0, pooled, float(np.log(10)) ** 2)
-    return 1 / xp.sqrt(xp.where(deviations > 0, deviations / xp.clip(sizes - 1, min=1.0), fallback))
+    freedom = logs.backend.asarray(np.maximum(sizes[:, None] - 1, 1), "float64")
+    return 1 / xp.sqrt(xp.where(deviations > 0, deviations / freedom, fallback))

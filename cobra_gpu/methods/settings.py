@@ -37,7 +37,7 @@ class Settings:
 
     def changed(self, *names: str) -> list[str]:
         """Those of these settings that are not at their defaults."""
-        defaults = {field.name: field.default for field in fields(self)}
+        defaults: dict[str, Any] = {field.name: field.default for field in fields(self)}
         return [name for name in names if not np.array_equal(getattr(self, name), defaults[name])]
 
 
@@ -64,6 +64,8 @@ class Estimator:
 
     A subclass's `__init__` calls ``self._store(locals())``, and its `fit` takes ``pick(self.get_params())``.
     """
+
+    device: Device
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments, by name."""

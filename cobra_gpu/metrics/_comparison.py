@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.metadata import Factor
-from cobra_gpu.methods.normalization import Request
+from cobra_gpu.methods.normalization import Normalize
 from cobra_gpu.methods.pca import pca
 from cobra_gpu.metrics._embedding import MAX_CELLS, sample
 from cobra_gpu.metrics._record import Labels, read_labels
@@ -45,7 +45,7 @@ def compare(
     covariates: str | Sequence[str] | None = None,
     before: str | None = None,
     after: str | None = None,
-    normalize: Request = "auto",
+    normalize: Normalize = "auto",
     n_comps: int = N_COMPS,
     max_cells: int = MAX_CELLS,
     device: Device = "auto",

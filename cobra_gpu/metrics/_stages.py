@@ -8,7 +8,7 @@ from anndata import AnnData
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.metadata import Factor
-from cobra_gpu.methods.normalization import Request, normalize
+from cobra_gpu.methods.normalization import Normalize, normalize
 from cobra_gpu.slots import Slot, lookup
 
 COUNTS = Slot("layers", "counts")
@@ -16,7 +16,7 @@ COUNTS = Slot("layers", "counts")
 
 @contextmanager
 def open_stages(
-    adata: AnnData, before: str | None, after: str | None, batch: Factor, request: Request, device: Device
+    adata: AnnData, before: str | None, after: str | None, batch: Factor, request: Normalize, device: Device
 ) -> Iterator[tuple[Matrix, Matrix]]:
     """Both matrices, lazily, with counts normalised: as the correction did, where it read them."""
     record = adata.uns.get("cobra", {})
@@ -51,6 +51,6 @@ def _uncorrected(adata: AnnData, corrected: Slot) -> Slot:
     )
 
 
-def _logarithms(adata: AnnData, slot: Slot, matrix: Matrix, batch: Factor, request: Request) -> Matrix:
+def _logarithms(adata: AnnData, slot: Slot, matrix: Matrix, batch: Factor, request: Normalize) -> Matrix:
     logged = slot != COUNTS and slot.is_logged(adata.uns)
-    return matrix if slot.kind == "obsm" else normalize(matrix, batch, request, logged=logged)[0]
+    return matrix if slot.kind == "obsm" else normalize(matrix, batch, request, logged=logged).values

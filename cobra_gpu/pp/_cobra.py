@@ -1,66 +1,91 @@
 """`pp.cobra`."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 from anndata import AnnData
 
-from cobra_gpu.backend import Device
-from cobra_gpu.methods import normalization
-from cobra_gpu.methods.messages import report
-from cobra_gpu.methods.pseudo.options import ClusterCount, FlavorName, Options, PcCount
-from cobra_gpu.pp._cobra_request import Request
-from cobra_gpu.pp._pseudo import Clustering
-from cobra_gpu.slots import Slot, keys
+from cobra_gpu.backend import Array, Device
+from cobra_gpu.methods.cobra.settings import ClusterCount, CobraSettings, FlavorName, PcCount, Unlabeled
+from cobra_gpu.methods.columns import Column
+from cobra_gpu.methods.normalization import Normalize
+from cobra_gpu.methods.settings import Seed
+from cobra_gpu.pp._fitting import Keys, cluster_fields, fit_input, fit_record
+from cobra_gpu.slots import GeneMask, Output, Slot, open_input
 
 
 def cobra(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     *,
     label_key: str | None = None,
     covariates: str | Sequence[str] = (),
-    normalize: normalization.Request = "auto",
+    normalize: Normalize = "auto",
+    size_factors: str | Column | None = None,
     layer: str | None = None,
     obsm: str | None = None,
-    mask_var: Any = None,
+    mask_var: GeneMask = None,
     key_added: str | None = None,
-    orthogonalize: bool = True,
+    keep_raw: bool = True,
+    orthogonalize: bool = False,
     keep_singletons: bool = True,
+    reference: str | int | None = None,
+    unlabeled_category: Unlabeled = None,
     flavor: FlavorName = "default",
     n_clusters: ClusterCount = None,
     n_pcs: PcCount = None,
     use_rep: str | None = None,
     device: Device = "auto",
-    rng: Any = 0,
+    rng: Seed = 0,
     inplace: bool = True,
-) -> Any:
-    """Remove cell-type-specific batch effects from every gene.
+) -> Array:
+    """Remove cell-type-specific batch effects from every gene, for PCA, clustering and UMAP.
+
+    Calling it again gives what a first call would: it starts from the counts or from `raw`.
 
     Parameters
     ----------
     adata
         In memory, on a GPU, in Dask, backed or read lazily. No buffer or file of it is ever written to.
     batch_key
-        The column of `obs` with the batches.
+        The column of `obs` with the batches, or a list of such columns, whose effects add up within each type.
     label_key
-        The column with the cell types. None estimates pseudo-cell types.
+        The column with the cell types. Without it, and for cells that have no label, types are estimated.
     covariates
-        Columns to preserve. Numeric ones are slopes, and the others are factors.
+        Columns to preserve. Numbers and dates are slopes, and the others are factors.
     normalize
-        "log", "paper" (see `pp.normalize`) or "none". "auto" gives whole numbers "log", uses negative or
-        logarithmic values as given, and refuses what is neither. An embedding is never normalised.
+        "log", "paper" (see `pp.normalize`) or "none". "auto" looks at the values: it gives counts "log", uses
+        logarithms, scaled values and residuals as given, and refuses anything else. An embedding is never normalised.
+    size_factors
+        A column of `obs`, or a value for each cell: the library sizes, or numbers in proportion to them. The
+        default is the cell's sum, or ``obs["total_counts"]`` where the matrix holds under half of those counts.
     layer, obsm
-        A layer or an embedding to read and replace, instead of `X`.
+        A layer or an embedding to read and replace, instead of `X`. The only copy of counts is never replaced.
     mask_var
-        The genes from which pseudo-cell types are found: a boolean column of `var`, or a mask. The default is
+        The genes from which types are estimated: a boolean column of `var`, or a mask. The default is
         "highly_variable" where it exists, and otherwise up to 2,000 genes are chosen.
     key_added
         A layer (or, with `obsm`, an embedding) for the result, so that nothing is replaced.
-    orthogonalize, keep_singletons, device, rng
-        As in `cobra_gpu.correct`.
+    keep_raw
+        Whether a call that replaces `X` puts the normalised, uncorrected values in `raw`, unless that is set.
+        scanpy's marker tests, dot plots and gene scores read them there. anndata keeps `raw` on the host.
+    orthogonalize
+        False estimates the covariates' effects within batches. True is the published method, which keeps each
+        type's contrasts exactly as they were, with any batch effect that is confounded with them.
+    keep_singletons
+        Whether a cell that the design fits exactly, such as the only one of its type in a batch, keeps its
+        values. Otherwise it is replaced by its type's mean.
+    reference
+        A batch that stays as it is, and onto which the others are moved.
+    unlabeled_category
+        The label, or a list of the labels, that mean "no label", as a missing value does. The default is
+        "unknown", "unassigned", "unlabelled", "unlabeled" and "", in any case. With ``[]`` every name is a type.
     flavor, n_clusters, n_pcs, use_rep
-        How pseudo-cell types are found, as in `pp.pseudo_cell_types`.
+        How types are estimated, as in `pp.pseudo_cell_types`.
+    device
+        "cpu", "cuda", or "auto" for the data's own GPU, a usable GPU where that is faster, or else the CPU.
+    rng
+        The seed for estimating types.
     inplace
         False returns the corrected matrix and writes nothing.
 
@@ -69,33 +94,21 @@ def cobra(
     With `inplace`, None. It sets
 
     - `X`, the layer or the embedding: the dense corrected matrix, where the input was.
-    - ``layers["counts"]``: the raw counts, if they are replaced in `X` and that layer does not exist.
-    - ``uns["cobra"]``: the parameters, the normalisation used, ``n_singletons``, the ``warnings``, and with
+    - ``layers["counts"]`` and `raw`: the counts and the normalised values, if `X` is replaced.
+    - ``uns["cobra"]``: every setting, the normalisation used, ``n_singletons``, the ``warnings``, and with
       covariates the table ``contrasts`` of how far the batches explain each of them.
-    - ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``, without `label_key`: see `pp.pseudo_cell_types`.
-    - ``uns["cobra_log"]``: the slots that hold logarithms, if the counts were normalised.
-
-    Notes
-    -----
-    Any correction breaks the ties at zero, so rank tests such as Wilcoxon's find false differences in the
-    result. Use a t-test on it, or test ``layers["counts"]`` with the batch in the model.
+    - ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``, if types were estimated.
+    - ``uns["cobra_log"]`` and ``uns["cobra_history"]``: which slots hold logarithms, and which hold results.
     """
-    source = Slot.of(layer, obsm)
-    target = source.target(key_added)
-    clustering = Clustering(Options(flavor, n_clusters, n_pcs), use_rep)
-    request = Request(
-        batch_key,
-        label_key,
-        keys(covariates),
-        normalize,
-        mask_var,
-        orthogonalize,
-        keep_singletons,
-        rng,
-        clustering,
-    )
-    with source.open(adata, device, compute_bound=label_key is None) as matrix:
-        matrix.require_room()
-        fit = request.fit(adata, source, matrix, will_collect=True)
-        report(fit.record["warnings"], fit.correction.n_singletons)
-        return fit.outcome(adata, source, target).deliver(adata, inplace=inplace)
+    where, settings, source = Keys.pick(locals()), CobraSettings.pick(locals()), Slot.of(layer, obsm)
+    with open_input(adata, source, "cobra", device, compute_bound=label_key is None) as given:
+        given.matrix.require_room()
+        output = Output(given, source.target(key_added), inplace, keep_raw)
+        fit = fit_input(
+            given, where, settings, matrix=None if output.keep_raw else given.matrix.into_result()
+        )
+        fit = replace(fit, values=output.hold(fit.values, normalized=fit.library_sizes is not None))
+        fit.announce()
+        obs, uns = cluster_fields(fit)
+        uns["cobra"] = fit_record(fit, where, source) | {"target": str(output.target)}
+        return output.deliver(fit.correction.apply(fit.values), {"obs": obs, "uns": uns})

@@ -1,24 +1,28 @@
 """`pp.normalize`."""
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Literal
 
 from anndata import AnnData
 
-from cobra_gpu.backend import Device
+from cobra_gpu.backend import Array, Device
 from cobra_gpu.methods import normalization
-from cobra_gpu.slots import Outcome, Slot, read_metadata
+from cobra_gpu.methods.columns import Column
+from cobra_gpu.methods.settings import require_choice
+from cobra_gpu.slots import Output, Slot, open_input, read_metadata
 
 
 def normalize(
     adata: AnnData,
-    batch_key: str,
+    batch_key: str | Sequence[str],
     *,
     method: Literal["paper", "log"] = "paper",
+    size_factors: str | Column | None = None,
     layer: str | None = None,
     key_added: str | None = None,
     device: Device = "auto",
     inplace: bool = True,
-) -> Any:
+) -> Array:
     """Normalise counts as the COBRA paper does. Sparse stays sparse, and a cell with no counts stays zero.
 
     Parameters
@@ -31,6 +35,8 @@ def normalize(
         "log" is ``log1p(count / library size * 1e4)``. "paper" is the same in base 10, with each gene then
         divided by its standard deviation within the batch. Where batches differ in composition, that division
         invents differences between them, so `pp.cobra` uses "log" unless asked.
+    size_factors
+        As in `pp.cobra`.
     layer
         The layer to read and replace, instead of `X`.
     key_added
@@ -42,17 +48,16 @@ def normalize(
 
     Returns
     -------
-    With `inplace`, None. It sets `X` or the layer; ``layers["counts"]``, if `X` is replaced and that layer does
-    not exist; and ``uns["cobra_log"]``, the slots that hold logarithms.
+    With `inplace`, None. It sets `X` or the layer; ``layers["counts"]``, if `X` is replaced; and
+    ``uns["cobra_log"]`` and ``uns["cobra_history"]``, as `pp.cobra` does.
     """
-    if method not in ("paper", "log"):
-        raise ValueError(f"method must be 'paper' or 'log', not {method!r}.")
+    require_choice("method", method, Literal["paper", "log"])
     source = Slot.of(layer)
-    target = source.target(key_added)
-    with source.open(adata, device) as matrix:
-        batch = read_metadata(adata, batch_key).batch
-        values, _ = normalization.normalize(matrix, batch, method, logged=source.is_logged(adata.uns))
-        outcome = Outcome(
-            values, target, target == source, {"uns": target.log_record(adata.uns, source, normalized=True)}
+    with open_input(adata, source, "normalize", device) as given:
+        output, batch = (
+            Output(given, source.target(key_added), inplace),
+            read_metadata(adata, batch_key).batch,
         )
-        return outcome.deliver(adata, inplace=inplace)
+        library = given.library(size_factors)
+        values = normalization.normalize(given.matrix, batch, method, library, logged=given.logged).values
+        return output.deliver(output.hold(values, normalized=True, dense=False), {})

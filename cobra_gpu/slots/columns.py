@@ -1,7 +1,7 @@
 """Finding things in an AnnData by name, with errors that name the closest ones."""
 
 import difflib
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -40,12 +40,22 @@ def column(frame: Any, key: str, where: str = "obs") -> pd.Series:
 
 def keys(names: str | Iterable[str] | None) -> list[str]:
     """One key or several, each once."""
-    return [] if names is None else [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    if isinstance(names, pd.Series | pd.DataFrame):
+        raise TypeError(f"A name in obs is needed, not a {type(names).__name__}.")
+    is_one = isinstance(names, str) or not isinstance(names, Iterable)
+    return [] if names is None else list(dict.fromkeys([names] if is_one else names))  # type: ignore[list-item]
 
 
 def read_metadata(
-    adata: AnnData, batch_key: str, label_key: str | None = None, covariates: str | Sequence[str] | None = ()
+    adata: AnnData,
+    batch_key: str | Sequence[str],
+    label_key: str | None = None,
+    covariates: str | Sequence[str] | None = (),
+    unlabeled: Collection[str] | None = None,
 ) -> Metadata:
+    """See `Metadata.of`."""
     labels = None if label_key is None else column(adata.obs, label_key)
-    columns = {key: column(adata.obs, key) for key in keys(covariates)}
-    return Metadata.of(adata.shape, column(adata.obs, batch_key), labels, columns).require_groups()
+    batches, preserved = (
+        {key: column(adata.obs, key) for key in keys(each)} for each in (batch_key, covariates)
+    )
+    return Metadata.of(adata.shape, batches, labels, preserved, unlabeled).require_groups()

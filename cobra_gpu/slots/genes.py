@@ -3,16 +3,19 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import Factor, on_host
 from cobra_gpu.slots.columns import column
+
+GeneMask: TypeAlias = str | ArrayLike | None
+"""A boolean column of var, or a value for each gene."""
 
 SPIKE_IN = r"g?ERCC([-_.]\d|\d{5})|SIRV\d"  # but not the repair genes ERCC1 to ERCC8
 TRUTH = {"true": True, "false": False, "1": True, "0": False}
@@ -40,7 +43,7 @@ def select_genes(adata: AnnData, wanted: Any, what: str) -> GeneSet:
     return found
 
 
-def masked_genes(adata: AnnData, mask_var: Any) -> NDArray[np.int64] | None:
+def masked_genes(adata: AnnData, mask_var: GeneMask) -> NDArray[np.int64] | None:
     """The positions that a mask or a column of var selects. The default is "highly_variable", or else None."""
     if mask_var is None and "highly_variable" not in list(adata.var.keys()):
         return None

@@ -1,36 +1,29 @@
-"""What a method has to write, before it is written: into an AnnData by `pp`, or into a file by the command."""
+"""What `pp.scpls` has to write, before it is written."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from anndata import AnnData
 
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.slots.slot import Slot, make_real
+from cobra_gpu.slots.slot import COUNTS, Slot, make_real
+from cobra_gpu.slots.writing import annotate
 
 
 @dataclass(frozen=True)
 class Outcome:
     matrix: Matrix
-    """Lazy: nothing has been subtracted yet."""
     target: Slot
-    replaces_counts: bool = False
-    """Whether the target held the raw counts."""
-    fields: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """The entries to set in "obs", "var", "obsm", "varm" and "uns"."""
+    replaces_counts: bool
+    fields: dict[str, dict[str, Any]]
 
     def deliver(self, adata: AnnData, *, inplace: bool) -> Any:
-        """Compute the matrix, and return it or write everything. Until it is there, nothing changes."""
         result = self.matrix.collect()
         if not inplace:
             return result
-        self.target.write(adata, result, replaces_counts=self.replaces_counts)
+        make_real(adata, in_memory=self.target == Slot())
+        if self.replaces_counts and self.target == Slot() and not COUNTS.exists(adata):
+            COUNTS.write(adata, adata.X)
+        self.target.write(adata, result)
         annotate(adata, self.fields)
         return None
-
-
-def annotate(adata: AnnData, fields: dict[str, dict[str, Any]]) -> None:
-    make_real(adata)
-    for attribute, entries in fields.items():
-        for key, value in entries.items():
-            getattr(adata, attribute)[key] = value

@@ -92,7 +92,7 @@ def differential_expression(
             raise ValueError(
                 f"{source} has negative values. The test needs the measured counts: give layer=."
             )
-        logs = normalize(matrix, grouping.group, "auto")[0]
+        logs = normalize(matrix, grouping.group, "auto").values
         plan, results = compare(matrix, logs, grouping, present, settings)
 
     notes = list(plan.notes)

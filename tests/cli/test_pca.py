@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import cobra_gpu as cg
-from cobra_gpu.methods.cobra import components
+from cobra_gpu.methods.pipeline import components
 from cobra_gpu.methods.pseudo import space
 from tests import oracles
 from tests.files.samples import DESIGN, assert_same, counts, load, refusal, run, save

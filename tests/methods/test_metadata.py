@@ -1,10 +1,13 @@
 """Labels and covariates as users hold them."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import cobra_gpu as cg
+from cobra_gpu.methods.metadata import UNLABELED, Metadata
 from tests import oracles
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -12,6 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 rng = np.random.default_rng(0)
 X = rng.normal(size=(80, 6))
 BATCH, TYPE, AGE = rng.integers(2, size=80), rng.integers(3, size=80), rng.integers(20, 80, size=80)
+DAYS = pd.Timestamp("2020-01-01") + pd.to_timedelta(AGE, "D")
 TEXT = np.array(["CD4/CD8", "Müller"])[BATCH]
 
 LABELS = {
@@ -50,6 +54,20 @@ SLOPES = {
     "repeated in float32": {"age": AGE, "decades": (200 + AGE / 10).astype(np.float32)},
     "with a constant": {"same": np.full(80, 0.1), "age": AGE},
     "with a constant up to rounding": {"same": np.where(AGE % 2, 0.1 + 0.2, 0.3), "age": AGE},
+    "float16": {"age": AGE.astype(np.float16)},
+    "decimals": {"age": [Decimal(int(age)) / 10 for age in AGE]},
+    "Arrow decimals": {
+        "age": pd.Series([Decimal(int(age)) for age in AGE]).convert_dtypes(dtype_backend="pyarrow")
+    },
+    "date objects": {"age": DAYS.date},
+    "Arrow dates": {"age": pd.array(DAYS.date, "date32[pyarrow]")},
+    "Arrow times": {"age": pd.array(DAYS, "timestamp[s][pyarrow]")},
+    "Arrow durations": {"age": pd.array(DAYS - DAYS[0], "duration[s][pyarrow]")},
+    "duration objects": {"age": pd.Series((DAYS - DAYS[0]).to_pytimedelta(), dtype=object)},
+    "periods": {"age": DAYS.to_period("D")},
+    "fractions as text": {"age": (AGE / 8).astype(str)},
+    "fractions as categories": {"age": pd.Categorical(AGE / 8)},
+    "dates as text": {"age": DAYS.strftime("%Y-%m-%d")},
     "a Series": pd.Series(AGE),
     "shuffled index": pd.DataFrame({"age": AGE}, index=rng.permutation(80)),
 }
@@ -70,11 +88,11 @@ def holed(values, hole):
     ("arguments", "error", "message"),
     [
         ((holed(TEXT, None), TYPE), ValueError, "'batch' has a missing value for 2 of 80"),
-        (
-            (BATCH, pd.Series(holed(TYPE, np.nan), name="kind")),
-            ValueError,
-            "'kind' has a missing value for 2",
-        ),
+        ((BATCH, TYPE, {"age": AGE.astype(str)}), ValueError, "'age' holds 4. different numbers.*to_numeric"),
+        ((BATCH, TYPE, {"age": holed((AGE / 10).astype(str), "n/a")}), ValueError, "such as 'n/a'"),
+        ((BATCH, TYPE, {"age": [f"{age},5" for age in AGE]}), ValueError, "as text"),
+        ((BATCH, TYPE, {"day": DAYS.strftime("%d/%m/%Y")}), ValueError, "to_datetime"),
+        ((BATCH, TYPE, {"age": AGE * 1j}), TypeError, "complex"),
         ((BATCH, TYPE, {"age": holed(AGE, np.nan)}), ValueError, "'age' has a missing value for 2"),
         ((BATCH, TYPE, {"age": holed(AGE, np.inf)}), ValueError, "'age' has an infinite value for 2"),
         (
@@ -101,3 +119,43 @@ def holed(values, hole):
 def test_bad_metadata_is_refused(arguments, error, message):
     with pytest.raises(error, match=message):
         cg.correct(X, *arguments)
+
+
+def test_numbered_groups_stay_a_factor():
+    assert not Metadata.of(X.shape, BATCH, TYPE, {"cluster": (np.arange(80) % 20).astype(str)}).slopes
+
+
+@pytest.mark.parametrize("hole", [None, np.nan, "unknown", " Unassigned", "UNLABELLED", "unlabeled", ""])
+def test_what_counts_as_no_label(hole):
+    metadata = Metadata.of(X.shape, BATCH, holed(TEXT, hole), unlabeled=UNLABELED)
+    assert metadata.cell_type is None
+    assert np.flatnonzero(metadata.anchors.codes < 0).tolist() == [0, 1]
+    assert set(metadata.anchors.levels) == set(TEXT)
+
+
+def test_unknown_can_be_a_type():
+    labels = np.array(["unknown", "B", "T"])[TYPE]
+    np.testing.assert_array_equal(
+        cg.correct(X, BATCH, labels, unlabeled_category=[]), cg.correct(X, BATCH, TYPE)
+    )
+
+
+@pytest.mark.parametrize(
+    ("others", "message"),
+    [
+        (["T CELL", "B CELL", "NK"], "'T cell' for 'T CELL'|'T CELL' for 'T cell'"),
+        (["T_cells", "B cell", "NK"], "'T_cells'"),
+        (["T cell ", "B cell", "NK"], "'T cell '"),
+        (["0", "1", "2"], "No cell type of '2'"),
+    ],
+)
+def test_a_batch_that_spells_labels_otherwise_is_named(others, message):
+    batch = np.arange(80) % 3
+    labels = np.where(batch == 2, np.array(others)[TYPE], np.array(["T cell", "B cell", "NK"])[TYPE])
+    with pytest.warns(UserWarning, match=message):
+        cg.correct(X, batch, labels)
+
+
+def test_similar_types_in_different_batches_are_no_misspelling():
+    labels = np.where(TYPE == 0, np.array(["CD14+ Mono", "CD14- Mono"])[BATCH], TYPE.astype(str))
+    cg.correct(X, BATCH, labels)  # warnings are errors here

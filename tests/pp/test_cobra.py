@@ -1,5 +1,7 @@
 """`pp.cobra` with known cell types: what it reads, writes and leaves alone."""
 
+from dataclasses import fields
+
 import anndata as ad
 import dask.array as da
 import numpy as np
@@ -9,6 +11,7 @@ import scipy.sparse as sp
 import scipy.stats
 
 import cobra_gpu as cg
+from cobra_gpu.methods.cobra.settings import CobraSettings
 from tests import oracles
 
 OPTIONS = {"label_key": "batch_type", "covariates": ["disease state", "e"]}
@@ -99,7 +102,7 @@ def test_duplicate_names_and_one_covariate_as_text(adata):
 
 @pytest.mark.parametrize("covariates", [[], OPTIONS["covariates"]])
 @pytest.mark.parametrize("kind", ["h5ad", "zarr"])
-def test_the_result_can_be_written_and_corrected_again(adata, tmp_path, kind, covariates):
+def test_the_result_can_be_written_and_the_call_repeated(adata, tmp_path, kind, covariates):
     cg.pp.cobra(adata, "batch", label_key="batch_type", covariates=covariates)
     getattr(adata, f"write_{kind}")(tmp_path / f"out.{kind}")
     again = getattr(ad, f"read_{kind}")(tmp_path / f"out.{kind}")
@@ -142,9 +145,11 @@ def test_lazily_read_data_stays_lazy(adata, tmp_path, kind):
         ({"covariates": ["e", "batch"]}, ValueError, "'batch'.*both removed and preserved"),
         ({"label_key": "batch"}, ValueError, "'batch'.*both removed and preserved"),
         ({"label_key": "e"}, ValueError, "'e' has 120 levels"),
-        ({"normalize": True}, ValueError, "normalize must be"),
+        ({"normalize": True}, ValueError, "normalize= must be"),
         ({"normalize": "log", "obsm": "X_pca"}, ValueError, "never normalised"),
         ({"layer": "a", "obsm": "X_pca"}, ValueError, "not both"),
+        ({"use_rep": "X_umap"}, KeyError, "not in obsm"),
+        ({"mask_var": "hvg"}, KeyError, "not in var"),
         ({"key_added": "a/b"}, ValueError, "key_added"),
     ],
 )
@@ -218,3 +223,31 @@ def test_a_column_instead_of_its_name_or_one_that_would_be_overwritten_is_refuse
     adata.obs["pseudo_cell_type"] = adata.obs["batch_type"]
     with pytest.raises(ValueError, match="would overwrite 'pseudo_cell_type'"):
         cg.pp.cobra(adata, "batch", covariates="pseudo_cell_type")
+
+
+def test_every_setting_is_recorded(adata):
+    cg.pp.cobra(adata, ["batch", "disease state"], label_key="batch_type", reference="NA", rng=7)
+    record = adata.uns["cobra"]
+    assert {field.name for field in fields(CobraSettings)} <= set(record)
+    assert (record["batch_key"], record["reference"], record["rng"]) == (["batch", "disease state"], "NA", 7)
+
+
+@pytest.mark.parametrize(
+    "option", [{"use_rep": "X_pca"}, {"n_pcs": 5}, {"flavor": "paper"}, {"mask_var": [True] * 15}]
+)
+def test_an_option_without_effect_is_pointed_out(adata, option):
+    adata.obsm["X_pca"] = np.ones((120, 2))
+    with pytest.warns(UserWarning, match=f"{next(iter(option))}= has no effect") as caught:
+        cg.pp.cobra(adata, "batch", **OPTIONS, **option)
+    assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("labels", ["cell_type", None])
+def test_genes_that_an_outer_join_filled_with_zeros_are_named(labels):
+    adata = cg.datasets.atlas(900, 100, n_batches=3, density=0.5)
+    cg.pp.corrected_pca(adata, "batch", label_key=labels, n_comps=1)
+    assert not adata.uns["pca_cobra"]["warnings"]
+    odd, adata.X = adata.obs["batch"].iloc[0], adata.X.toarray()
+    adata.X[adata.obs["batch"] == odd, :15] = 0
+    with pytest.warns(UserWarning, match=f"zero in every cell of '{odd}'.*{adata.var_names[3]}.*outer join"):
+        cg.pp.cobra(adata, "batch", label_key=labels)

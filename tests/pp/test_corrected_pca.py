@@ -5,7 +5,7 @@ import pytest
 from sklearn.decomposition import PCA
 
 import cobra_gpu as cg
-from cobra_gpu.methods.cobra import components
+from cobra_gpu.methods.pipeline import components
 from tests import oracles
 from tests.oracles import assert_near
 

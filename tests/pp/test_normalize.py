@@ -57,7 +57,10 @@ def test_log_is_scanpys():
         (lambda X: X - 1, {}, "none"),
         (np.log1p, {}, "none"),
         (lambda X: np.minimum(X * 1.37, 20), {}, "none"),
-        (lambda X: X * 1.37, {"log1p": {"base": None}}, "none"),
+        (lambda X: X - 1e-9, {}, "log"),
+        (lambda X: X * (1 + 1e-6), {"log1p": {"base": None}}, "log"),
+        (lambda X: X + 0.5 * (np.arange(X.size) == 17).reshape(X.shape), {}, "log"),
+        (lambda X: np.log2(X + 1), {}, "none"),
     ],
 )
 def test_auto_decides_once_for_the_whole_matrix(change, uns, expected):
@@ -73,15 +76,64 @@ def test_auto_refuses_fractions_just_above_twenty():
         cg.pp.cobra(awkward_counts(lambda X: np.minimum(X, 20.5)), "batch", label_key="type")
 
 
-def test_auto_knows_which_slots_we_have_normalised():
-    adata = awkward_counts(np.asarray)
-    adata.layers["tpm"] = adata.X * 1.37
-    cg.pp.normalize(adata, "batch")
-    adata.X *= 10
-    cg.pp.cobra(adata, "batch", label_key="type")
+@pytest.mark.parametrize("uns", [{}, {"log1p": {"base": None}}, {"cobra_log": ["X"]}])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda X: X * 20.3,
+        lambda X: X / np.maximum(X.sum(axis=1, keepdims=True), 1) * 10,
+        lambda X: np.where((np.arange(X.size) == 17).reshape(X.shape), -1, X),
+        lambda X: np.vstack([X[:30], np.log1p(X[30:])]),
+    ],
+    ids=["scaled", "divided by the library only", "a stray -1", "counts above logarithms"],
+)
+def test_a_count_scale_is_never_taken_for_logarithms(change, uns):
+    adata = awkward_counts(change)
+    adata.uns |= uns
+    with pytest.raises(ValueError, match="count scale.*normalize='log'"):
+        cg.pp.cobra(adata, "batch", label_key="type")
+
+
+def test_the_papers_scale_is_recognised_without_a_record():
+    adata = cg.datasets.atlas(1500, 100, n_batches=2)
+    adata.X[0, 0] = 1  # a gene in one cell only reaches the square root of the batch's size
+    adata.X[1:, 0] = 0
+    adata.X = cg.pp.normalize(adata, "batch", inplace=False)
+    assert adata.X.max() > 20
+    cg.pp.cobra(adata, "batch", label_key="cell_type")
     assert adata.uns["cobra"]["normalize"] == "none"
-    with pytest.raises(ValueError, match=f"reach {adata.layers['tpm'].max():.6g}.*normalize='log'"):
-        cg.pp.cobra(adata, "batch", label_key="type", layer="tpm")
+
+
+@pytest.mark.parametrize("where", ["total_counts", "nCount_RNA", "raw", "size_factors"])
+def test_chosen_genes_get_the_whole_librarys_size(where):
+    adata = cg.datasets.atlas(200, 100)
+    expected, totals = oracles.log_normalize(adata.X)[:, :20], np.maximum(np.ravel(adata.X.sum(axis=1)), 1)
+    adata.raw, adata.obs[where] = adata if where == "raw" else None, totals
+    options = {"size_factors": totals} if where == "size_factors" else {}
+    result = cg.pp.normalize(adata[:, :20], "batch", method="log", inplace=False, **options)
+    oracles.assert_parity(result, expected, expected)
+
+
+def test_a_few_filtered_genes_leave_the_library_sizes_as_scanpys():
+    adata = cg.datasets.atlas(200, 100)
+    adata.obs["total_counts"] = np.ravel(adata.X.sum(axis=1))
+    expected = oracles.log_normalize(adata.X[:, 5:])
+    oracles.assert_parity(
+        cg.pp.normalize(adata[:, 5:], "batch", method="log", inplace=False), expected, expected
+    )
+
+
+def test_relative_size_factors_keep_the_scale():
+    adata = awkward_counts(np.asarray)[6:].copy()
+    adata.obs["size"], expected = (
+        adata.X.sum(axis=1) / adata.X.sum(axis=1).mean(),
+        oracles.log_normalize(adata.X),
+    )
+    oracles.assert_parity(
+        cg.pp.normalize(adata, "batch", method="log", size_factors="size", inplace=False), expected, expected
+    )
+    with pytest.raises(ValueError, match="not a positive number, for 34"):
+        cg.pp.normalize(adata, "batch", size_factors=-adata.obs["size"])
 
 
 @pytest.mark.parametrize("method", ["log", "paper"])
@@ -92,7 +144,7 @@ def test_negative_values_are_not_counts(method):
 
 def test_logarithms_are_not_normalised_again():
     adata = awkward_counts(np.asarray)
-    cg.pp.normalize(adata, "batch", method="log")
+    adata.X, adata.uns["log1p"] = np.log1p(adata.X), {"base": None}
     with pytest.raises(ValueError, match="not counts.*log transform is recorded"):
         cg.pp.normalize(adata, "batch")
 

@@ -88,10 +88,10 @@ def test_the_genes(adata):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"flavor": "R"}, "flavor must be"),
-        ({"n_clusters": 0}, "n_clusters must be"),
-        ({"n_clusters": (5, 2)}, "n_clusters must be"),
-        ({"n_pcs": 2.5}, "n_pcs must be"),
+        ({"flavor": "R"}, "flavor= must be"),
+        ({"n_clusters": 0}, "n_clusters= must be"),
+        ({"n_clusters": (5, 2)}, "n_clusters= must be"),
+        ({"n_pcs": 2.5}, "n_pcs= must be"),
         ({"use_rep": "X_pca"}, "not in obsm"),
         ({"mask_var": "hvg"}, "not in var"),
         ({"mask_var": "log2_fold_change"}, "True or False"),

@@ -95,7 +95,7 @@ def test_a_saved_file_gives_the_same_page(confounded, source, tmp_path):
 def test_lazy_matrices_give_the_same_page(confounded, source):
     obs = confounded.obs.set_axis(["duplicate"] * confounded.n_obs)
     with open_matrix(confounded.layers["counts"]) as counts, open_matrix(confounded.X) as after:
-        before, _ = normalize(counts, Factor.of("batch", obs["<batch>"]), "log")
+        before = normalize(counts, Factor.of("batch", obs["<batch>"]), "log").values
         page = cg.report.render(before, after, obs=obs, var=confounded.var, uns=confounded.uns, title=MARKUP)
     assert page == source
 

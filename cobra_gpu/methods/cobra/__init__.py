@@ -10,8 +10,11 @@ cells x terms design matrix is never built:
 
 1. `strata`, `design`: from the metadata alone, on the host, give each cell its stratum and weights, and
    build the projections that act on the table of sums. All ranks are decided here.
-2. `model`: sum the rows of each stratum, project the table (`projection`) to get the batch effects, and
+2. `effects`: sum the rows of each stratum, project the table (`projection`) to get the batch effects, and
    subtract them from each row.
 
+Several batch keys add up within a type: ``batch`` above is then ``(batch_1 + batch_2 + ...)``.
+
+`tables` keeps a fit for other cells and new batches.
 `confounding` measures how far a covariate follows the batches, and holds the within-batch estimator.
 """

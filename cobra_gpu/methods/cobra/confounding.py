@@ -17,7 +17,14 @@ from numpy.typing import NDArray
 from scipy.special import chdtrc
 
 from cobra_gpu.methods.cobra.gram_schmidt import COLLINEAR, divide
-from cobra_gpu.methods.cobra.projection import Term, constant_column, slope_columns
+from cobra_gpu.methods.cobra.projection import (
+    Term,
+    constant_column,
+    per_group,
+    rows_by_type,
+    slope_columns,
+    stacked,
+)
 from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, FIRST_COVARIATE, Strata
 from cobra_gpu.methods.messages import listing
 
@@ -57,31 +64,31 @@ class Directions:
         return 1 - self.rho2 < 1 / MOST_INFLATION
 
 
-def canonical_directions(strata: Strata, biology: Sequence[Term]) -> list[Directions]:
-    mass, constant = np.repeat(strata.sizes, strata.n_weights), constant_column(strata)
-    batch, cell_type = (np.repeat(strata.codes(column), strata.n_weights) for column in (BATCH, CELL_TYPE))
-    directions = []
-    for rows in np.split(np.argsort(cell_type, kind="stable"), np.cumsum(np.bincount(cell_type))[:-1]):
-        covariates = np.hstack([_spread_out(term.groups[rows], term.basis[rows]) for term in biology])
-        batches = _spread_out(batch[rows], constant[rows, None])
-        batches /= np.sqrt(mass[rows] @ batches)
-        left, rho, right = np.linalg.svd(batches.T @ (mass[rows, None] * covariates), full_matrices=False)
-        z, on_batches = covariates @ right.T, batches @ (left * rho)
+def canonical_directions(
+    strata: Strata, biology: Sequence[Term], batches: Sequence[Term]
+) -> list[Directions]:
+    """For each cell type, between the spans of two sets of orthonormal terms."""
+    mass, directions = np.repeat(strata.sizes, strata.n_weights), []
+    for rows in rows_by_type(strata):
+        Z, B = (
+            np.hstack([per_group(t.groups[rows], t.basis[rows]) for t in terms])
+            for terms in (biology, batches)
+        )
+        B = B[:, B.any(axis=0)]
+        left, rho, right = np.linalg.svd(B.T @ (mass[rows, None] * Z), full_matrices=False)
         directions.append(
-            Directions(rows, mass[rows], batches.shape[1], z, on_batches, np.minimum(rho**2, 1.0))
+            Directions(rows, mass[rows], B.shape[1], Z @ right.T, B @ (left * rho), np.minimum(rho**2, 1.0))
         )
     return directions
 
 
 def within_batch_term(directions: Sequence[Directions]) -> Term:
     """What the within-batch estimate adds to the published fit of the covariates."""
-    n_rows, width = sum(len(d.rows) for d in directions), max(d.z.shape[1] for d in directions)
-    groups, basis, dual = np.empty(n_rows, np.int64), np.zeros((n_rows, width)), np.zeros((n_rows, width))
-    for code, d in enumerate(directions):
-        change = divide(d.rho2 * d.z - d.on_batches, (1 - d.rho2) * ~d.nested)
-        groups[d.rows] = code
-        basis[d.rows, : len(d.rho2)], dual[d.rows, : len(d.rho2)] = d.z, d.mass[:, None] * change
-    return Term(groups, basis, dual)
+    rows = [d.rows for d in directions]
+    changes = [
+        d.mass[:, None] * divide(d.rho2 * d.z - d.on_batches, (1 - d.rho2) * ~d.nested) for d in directions
+    ]
+    return Term(*stacked(rows, [d.z for d in directions]), stacked(rows, changes)[1])
 
 
 def contrast_table(strata: Strata, directions: Sequence[Directions]) -> pd.DataFrame:
@@ -93,7 +100,7 @@ def contrast_table(strata: Strata, directions: Sequence[Directions]) -> pd.DataF
         contrasts = list(_contrasts(strata, labels, ones, slopes[:, d.rows], d.mass))
         for covariate, levels, columns in contrasts:
             others = [each for name, _, each in contrasts if name != covariate]
-            columns = _adjusted(columns, others, d.mass)
+            columns = _residualized(columns, others, d.mass)
             lengths = columns**2 @ d.mass
             shares = divide(((columns * d.mass) @ d.z) ** 2, lengths[:, None])
             inflation = 1 + shares @ divide(d.rho2, (1 - d.rho2) * (d.rho2 < 1 - ROUNDING))
@@ -164,7 +171,7 @@ def _contrasts(
             yield (
                 strata.names[column],
                 levels[distinct],
-                centred(_spread_out(codes, ones[:, None]).T[distinct]),
+                centred(per_group(codes, ones[:, None]).T[distinct]),
             )
     for name, slope, resolution in zip(
         strata.slope_names, centred(centred(slopes)), strata.resolution, strict=True
@@ -173,11 +180,8 @@ def _contrasts(
             yield name, [""], slope[None]
 
 
-def _adjusted(columns: NDArray[Any], others: Sequence[NDArray[Any]], mass: NDArray[Any]) -> NDArray[Any]:
-    """What the other covariates leave of each column, so that their confounding is not laid at its door.
-
-    A column that only repeats them is judged as it is.
-    """
+def _residualized(columns: NDArray[Any], others: Sequence[NDArray[Any]], mass: NDArray[Any]) -> NDArray[Any]:
+    """Residualise each column on the other covariates. One that only repeats them is left as it is."""
     if not others:
         return columns
     rest = np.vstack(others)
@@ -185,11 +189,3 @@ def _adjusted(columns: NDArray[Any], others: Sequence[NDArray[Any]], mass: NDArr
     inverse = np.linalg.pinv((rest * mass) @ rest.T, rcond=COLLINEAR**2, hermitian=True)
     left = columns - (columns * mass) @ rest.T @ inverse @ rest
     return np.where((left**2 @ mass > COLLINEAR * (columns**2 @ mass))[:, None], left, columns)
-
-
-def _spread_out(groups: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
-    """Give each group its own copy of the columns, zero outside the group."""
-    _, codes = np.unique(groups, return_inverse=True)
-    wide = np.zeros((len(codes), codes.max() + 1, columns.shape[1]))
-    wide[np.arange(len(codes)), codes] = columns
-    return wide.reshape(len(codes), -1)

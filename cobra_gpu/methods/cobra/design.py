@@ -1,5 +1,6 @@
 """The plan: everything about a correction that follows from the metadata alone."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -9,9 +10,11 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.methods.cobra import confounding
-from cobra_gpu.methods.cobra.projection import Term, projection
+from cobra_gpu.methods.cobra.projection import Term, additive_term, mean_term, projection
+from cobra_gpu.methods.cobra.settings import CobraSettings
 from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, Cells, Strata
-from cobra_gpu.methods.metadata import Metadata
+from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.metadata import Metadata, cross
 
 EXACT_FIT = 1e-9  # how close to 1 a leverage must be
 
@@ -23,7 +26,7 @@ class Singletons:
     leverage: NDArray[np.float64]  # strata x weights x weights: a cell's leverage is w' H w
     whole: NDArray[np.bool_]  # the strata with no other cells: their effects are only those cells' noise
 
-    def among(self, cells: Cells) -> NDArray[np.bool_]:
+    def mask(self, cells: Cells) -> NDArray[np.bool_]:
         if cells.weights.shape[1] == 1:
             return self.whole[cells.stratum]
         return self.whole[cells.stratum] | _exactly_fitted(self.leverage, cells)
@@ -33,23 +36,43 @@ class Singletons:
 class Design:
     strata: Strata
     cells: Cells
-    orthogonalize: bool = True
+    settings: CobraSettings
+    keys: tuple[NDArray[np.int64], ...]
+    """Each stratum's level of each batch key. The key with the most levels comes first."""
+    in_reference: NDArray[np.bool_] | None
+    """The strata of the reference batch, if there is one."""
 
     @classmethod
-    def of(cls, metadata: Metadata, *, orthogonalize: bool = True) -> Self:
-        return cls(*Strata.of(metadata), orthogonalize)
+    def of(cls, metadata: Metadata, settings: CobraSettings) -> Self:
+        strata, cells = Strata.of(metadata)
+        ranked = sorted(metadata.several_keys, key=lambda key: -len(key.levels))
+        keys = tuple(strata.of_cells(key.codes, cells) for key in ranked) or (strata.codes(BATCH),)
+        reference = settings.reference
+        in_reference = None if reference is None else strata.of_cells(metadata.in_batch(reference), cells)
+        return cls(strata, cells, settings, keys, in_reference)
 
     @cached_property
     def full(self) -> list[Term]:
-        """``~ batch * cell_type * (covariates)``."""
-        return projection(self.strata, (BATCH, CELL_TYPE))
+        """``~ (batch_1 + batch_2 + ...) * cell_type * (covariates)``."""
+        return self._with_other_keys(projection(self.strata, cross(self.keys[0], self._types)), self._biology)
 
     @cached_property
     def preserved(self) -> list[Term]:
         """The fit that is put back: ``~ cell_type * (covariates)``, or its within-batch estimate."""
-        if self.orthogonalize or not self._has_covariates:
+        if self.settings.orthogonalize or not self._has_covariates:
             return self._biology
         return [*self._biology, confounding.within_batch_term(self._directions)]
+
+    @cached_property
+    def onto_reference(self) -> list[list[Term]]:
+        """Fits to the reference batch's effects, to be taken off all effects in turn.
+
+        Each type's mean comes first, and serves the covariates' levels that the reference lacks.
+        """
+        if self.in_reference is None:
+            return []
+        sizes = self._reference_sizes
+        return [[mean_term(self.strata, self._types, sizes)], projection(self.strata, self._types, sizes)]
 
     @cached_property
     def is_saturated(self) -> bool:
@@ -64,42 +87,77 @@ class Design:
         leverage = basis @ basis.transpose(0, 2, 1)
         if n_weights == 1:
             return Singletons(leverage, np.abs(leverage[:, 0, 0] - 1) < EXACT_FIT)
-        exact = np.bincount(self.cells.stratum, _exactly_fitted(leverage, self.cells))
-        return Singletons(leverage, exact == self.strata.sizes)
+        exact = self.cells.stratum[_exactly_fitted(leverage, self.cells)]
+        return Singletons(leverage, np.bincount(exact, minlength=n_strata) == self.strata.sizes)
+
+    @cached_property
+    def is_singleton(self) -> NDArray[np.bool_]:
+        """The mask of the cells that the full design fits exactly."""
+        return self.singletons.mask(self.cells)
+
+    @cached_property
+    def is_spared(self) -> NDArray[np.bool_]:
+        """The mask of the cells that keep their values: the singletons if so set, and the reference batch."""
+        spared = self.is_singleton & bool(self.settings.keep_singletons)
+        return spared if self.in_reference is None else spared | self.in_reference[self.cells.stratum]
 
     @cached_property
     def contrasts(self) -> pd.DataFrame:
         return confounding.contrast_table(self.strata, self._directions if self._has_covariates else [])
 
-    def notes(self) -> list[str]:
+    def notes(self) -> Iterator[str]:
         """What this design leaves uncorrected, for the user."""
-        name, batches = self.strata.names[BATCH], self.strata.labels[:, BATCH]
-        if len(set(batches)) == 1:
-            return [f"{name!r} has only one batch, {batches[0]!r}, so there is nothing to correct."]
-        if self.strata.codes(BATCH, CELL_TYPE).max() == self.strata.codes(CELL_TYPE).max():
-            return [f"No cell type is found in more than one level of {name!r}, so nothing was corrected."]
-        if not self._has_covariates:
-            return []
-        return list(
-            confounding.confounding_notes(self.strata, self.contrasts, orthogonalize=self.orthogonalize)
-        )
+        name, labels = self.strata.names[BATCH], self.strata.labels
+        if len(set(labels[:, BATCH])) == 1:
+            yield f"{name!r} has only one batch, {labels[0, BATCH]!r}, so there is nothing to correct."
+            return
+        if self.strata.codes(BATCH, CELL_TYPE).max() == self._types.max():
+            yield f"No cell type is found in more than one level of {name!r}, so nothing was corrected."
+            return
+        if self.in_reference is not None:
+            is_absent = (np.bincount(self._types, self._reference_sizes) == 0)[
+                self._types
+            ] & ~self.in_reference
+            if absent := dict.fromkeys(labels[is_absent, CELL_TYPE]):
+                yield (
+                    f"The reference batch has too few cells, or none, of {listing(map(repr, absent))}. "
+                    "Those cells were aligned between the other batches only."
+                )
+        if self._has_covariates:
+            orthogonalize = self.settings.orthogonalize
+            yield from confounding.confounding_notes(self.strata, self.contrasts, orthogonalize=orthogonalize)
 
     @property
     def _has_covariates(self) -> bool:
         return len(self.strata.names) + len(self.strata.slope_names) > 2
 
     @cached_property
+    def _types(self) -> NDArray[np.int64]:
+        return self.strata.codes(CELL_TYPE)
+
+    @property
+    def _reference_sizes(self) -> NDArray[np.float64]:
+        """The sizes of the strata that others are moved onto, or else 0. A singleton is only its own noise."""
+        return np.where(self.singletons.whole, 0.0, self.strata.sizes) * np.asarray(self.in_reference)
+
+    @cached_property
     def _biology(self) -> list[Term]:
-        return projection(self.strata, (CELL_TYPE,))
+        return projection(self.strata, self._types)
 
     @cached_property
     def _directions(self) -> list[confounding.Directions]:
-        return confounding.canonical_directions(self.strata, self._biology)
+        first = mean_term(self.strata, cross(self.keys[0], self._types))
+        batches = self._with_other_keys([first], [mean_term(self.strata, self._types)])
+        return confounding.canonical_directions(self.strata, self._biology, batches)
+
+    def _with_other_keys(self, first: list[Term], within: list[Term]) -> list[Term]:
+        return first + (additive_term(self.strata, self.keys[1:], within, first) if self.keys[1:] else [])
 
 
 def _exactly_fitted(leverage: NDArray[Any], cells: Cells) -> NDArray[np.bool_]:
-    """Only a new cell can pass 1: its covariates are so far out that its effect is noisier than its values."""
-    total = np.zeros(len(cells.stratum))
-    for j, k in np.ndindex(leverage.shape[1:]):
-        total += cells.weights[:, j] * cells.weights[:, k] * leverage[cells.stratum, j, k]
-    return total > 1 - EXACT_FIT
+    """The mask of cells with leverage of 1 or more. Above 1 occurs only where `transform` extrapolates."""
+    from cobra_gpu.backend.groups import (
+        quadratic_forms,  # it loads numba, which importing the package must not
+    )
+
+    return quadratic_forms(cells.weights, leverage, cells.stratum) > 1 - EXACT_FIT

@@ -6,7 +6,7 @@ large offset or a repeated covariate costs no precision.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -38,17 +38,17 @@ class Strata:
     resolution: NDArray[np.float64]  # of each numeric covariate
     centres: NDArray[np.float64]  # strata x slopes
     whitening: NDArray[np.float64]  # strata x weights x weights: from 1 and the centred covariates to weights
-    spread: NDArray[np.float64]  # strata x weights x slopes: from weights back to centred covariates
+    unwhitening: NDArray[np.float64]  # strata x weights x slopes: from weights back to centred covariates
 
     @classmethod
     def of(cls, metadata: Metadata) -> tuple[Self, Cells]:
         stratum, labels = combinations(metadata.labels)
         sizes = np.bincount(stratum).astype(np.float64)
-        centres, whitening, spread, weights = _standardize(metadata.slopes, stratum, sizes)
+        centres, whitening, unwhitening, weights = _standardize(metadata.slopes, stratum, sizes)
         names = np.array([factor.name for factor in metadata.labels], object)
         slope_names = np.array([slope.name for slope in metadata.slopes], object)
         resolution = np.array([slope.resolution for slope in metadata.slopes])
-        return cls(names, labels, sizes, slope_names, resolution, centres, whitening, spread), Cells(
+        return cls(names, labels, sizes, slope_names, resolution, centres, whitening, unwhitening), Cells(
             stratum, weights
         )
 
@@ -64,6 +64,12 @@ class Strata:
     def _codes(self) -> list[NDArray[np.int64]]:
         return [pd.factorize(column)[0] for column in self.labels.T]
 
+    def of_cells(self, values: NDArray[Any], cells: Cells) -> NDArray[Any]:
+        """Each stratum's value of a per-cell column that is constant within strata."""
+        per_stratum = np.empty(len(self.sizes), values.dtype)
+        per_stratum[cells.stratum] = values
+        return per_stratum
+
     def aligned(self, metadata: Metadata) -> Metadata:
         """Other cells' metadata, with the covariates in the fitted order."""
         factors = {factor.name: factor for factor in metadata.factors}
@@ -74,11 +80,10 @@ class Strata:
         ]:
             if set(given) != set(fitted):
                 raise ValueError(f"The fitted {kind} covariates are {list(fitted)}, but {given} were given.")
-        return Metadata(
-            metadata.batch,
-            metadata.cell_type,
-            tuple(factors[name] for name in self.names[FIRST_COVARIATE:]),
-            tuple(slopes[name] for name in self.slope_names),
+        return replace(
+            metadata,
+            factors=tuple(factors[name] for name in self.names[FIRST_COVARIATE:]),
+            slopes=tuple(slopes[name] for name in self.slope_names),
         )
 
     def place(self, metadata: Metadata) -> Cells:
@@ -89,8 +94,8 @@ class Strata:
         if unknown := [row for row in labels if tuple(row) not in known]:
             raise ValueError(self._describe_unknown(np.array(unknown)))
         stratum = np.array([known[tuple(row)] for row in labels])[combination]
-        centred = [slope.values - self.centres[stratum, j] for j, slope in enumerate(metadata.slopes)]
-        return Cells(stratum, _weights(np.vstack([np.ones(len(stratum)), *centred]), self.whitening, stratum))
+        columns = np.reshape([slope.values for slope in metadata.slopes], (-1, len(stratum)))
+        return Cells(stratum, _kernels().transform(columns, self.centres, self.whitening, stratum))
 
     def _describe_unknown(self, labels: NDArray[Any]) -> str:
         for column, name in enumerate(self.names):
@@ -107,28 +112,24 @@ class Strata:
 def _standardize(
     slopes: Sequence[Slope], stratum: NDArray[np.int64], sizes: NDArray[np.float64]
 ) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """The strata's centres, whitening and spread, and the cells' weights."""
-    groups, n_slopes = Grouping(stratum), len(slopes)
-    centres, spread = np.empty((len(sizes), n_slopes)), np.empty((len(sizes), n_slopes + 1, n_slopes))
-    # A centre with a large offset is rounded, so the constant comes first and takes up what that leaves.
-    columns = np.ones((n_slopes + 1, len(stratum)))
+    """The strata's centres, whitening and unwhitening, and the cells' weights."""
+    n_strata, width = len(sizes), len(slopes) + 1
+    centres = np.empty((n_strata, len(slopes)))
     if not slopes:
-        return centres, np.ones((len(sizes), 1, 1)), spread, columns.T
-    for j, slope in enumerate(slopes):
-        centres[:, j] = groups.regress(slope.values, 1.0)
-        columns[j + 1] = slope.values - centres[stratum, j]
+        return centres, np.ones((n_strata, 1, 1)), np.empty((n_strata, 1, 0)), np.ones((len(stratum), 1))
+    columns, member = np.array([slope.values for slope in slopes]), np.empty(n_strata, np.int64)
+    member[stratum] = np.arange(len(stratum))
+    centres[:] = columns[:, member].T  # any cell's values will do, and they leave a constant exactly zero
+    # A few rows for each stratum stand in for its cells.
+    rows = _kernels().triangles(columns, centres, stratum).swapaxes(0, 1).reshape(n_strata, -1, width)
+    groups = Grouping(np.repeat(np.arange(n_strata), rows.shape[1]))
     noise = np.outer([0, *(slope.resolution for slope in slopes)], np.sqrt(sizes))
-    whitening = orthonormalize(columns, groups, noise)[1] * np.sqrt(sizes)[:, None, None]
-    weights = _weights(columns, whitening, stratum)
-    for k, j in np.ndindex(spread.shape[1:]):
-        spread[:, k, j] = groups.dot(weights[:, k], columns[j + 1]) / sizes
-    return centres, whitening, spread, weights
+    whitening = orthonormalize(rows.reshape(-1, width).T, groups, noise)[1] * np.sqrt(sizes)[:, None, None]
+    unwhitening = (rows @ whitening).swapaxes(1, 2) @ rows[:, :, 1:] / sizes[:, None, None]
+    return centres, whitening, unwhitening, _kernels().transform(columns, centres, whitening, stratum)
 
 
-def _weights(columns: NDArray[Any], whitening: NDArray[Any], stratum: NDArray[np.int64]) -> NDArray[Any]:
-    weights = np.zeros(columns.shape[::-1])
-    weights[:, 0] = 1.0
-    for k in range(1, len(columns)):
-        for j in range(k + 1):
-            weights[:, k] += columns[j] * whitening[stratum, j, k]
-    return weights
+def _kernels() -> Any:
+    from cobra_gpu.backend import groups  # it loads numba, which importing the package must not
+
+    return groups

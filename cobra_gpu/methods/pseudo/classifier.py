@@ -45,7 +45,9 @@ class Classifier:
                 types[cells] = self.type_of[usable][backend.to_host(nearest)]
         return types
 
-    def settled(self, types: NDArray[np.int64], groups: NDArray[np.int64]) -> tuple[Self, NDArray[np.int64]]:
+    def renumbered(
+        self, types: NDArray[np.int64], groups: NDArray[np.int64]
+    ) -> tuple[Self, NDArray[np.int64]]:
         """Keep the types that got cells, number them by size and then by first cell, and note who has them."""
         codes, used = pd.factorize(types)
         ranked = used[np.argsort(-np.bincount(codes), kind="stable")]
@@ -60,7 +62,7 @@ class Classifier:
             present=cross_counts(groups, types) > 0,
         ), types
 
-    def among(self, genes: NDArray[Any]) -> Self:
+    def for_genes(self, genes: NDArray[Any]) -> Self:
         """For a matrix whose columns are these of the fitted genes."""
         columns = {gene: column for column, gene in enumerate(genes.tolist())}
         if n_missing := sum(gene not in columns for gene in self.space.genes.tolist()):

@@ -38,7 +38,7 @@ class Default(Flavor):
         n_cells = len(self.groups)
         enough = min(int(np.sqrt(n_cells / 2)), n_cells // (CELLS_PER_STRATUM * len(self._sizes)))
         n_fine = min(FINE_CLUSTERS, max(enough, 3))
-        fewest, most = self.options.cluster_range((1, n_fine))
+        fewest, most = self.settings.cluster_range((1, n_fine))
         labels = self.kmeans(self._compressed(points), min(max(n_fine, most), n_cells))
         # Nearness across batches means little until the shared types have said where the batches lie.
         rule = merging.one_type if earlier else merging.one_cloud
@@ -107,6 +107,6 @@ class Default(Flavor):
 
         The within-batch estimate needs types that span the covariates, so it clusters without that part.
         """
-        if not self.orthogonalize:
+        if not self.settings.orthogonalize:
             return offsets
         return offsets - explained_by_covariates(offsets, self.groups, self.metadata)

@@ -8,13 +8,13 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.cobra.settings import CobraSettings
 from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import Factor, Metadata
 from cobra_gpu.methods.pseudo import space
 from cobra_gpu.methods.pseudo.classifier import Classifier, as_factor, grouping
 from cobra_gpu.methods.pseudo.default import Default
 from cobra_gpu.methods.pseudo.loop import Flavor, Round
-from cobra_gpu.methods.pseudo.options import Options
 from cobra_gpu.methods.pseudo.paper import Paper
 from cobra_gpu.methods.pseudo.tables import cross_counts, means_by, scatters_by
 
@@ -40,17 +40,16 @@ class Estimate:
 def estimate(
     matrix: Matrix,
     metadata: Metadata,
-    options: Options,
-    rng: Any,
-    *,
+    settings: CobraSettings,
     genes: NDArray[np.int64] | None = None,
-    orthogonalize: bool = True,
 ) -> Estimate:
     """Without `genes`, variable genes are chosen. The default flavor reads the matrix twice."""
-    backend, kind, rng = matrix.backend, FLAVORS[options.flavor], np.random.default_rng(rng)
+    backend, kind, rng = matrix.backend, FLAVORS[settings.flavor], np.random.default_rng(settings.rng)
     groups, group_labels = grouping(metadata)
     cells = space.sample_cells(groups, rng) if kind.samples else np.arange(len(groups))
-    within = (metadata.batch.codes if orthogonalize else groups)[cells] if kind.within_batches else None
+    within = (
+        (metadata.batch.codes if settings.orthogonalize else groups)[cells] if kind.within_batches else None
+    )
 
     sample = matrix if genes is None else matrix.genes(genes)
     sample = sample.cells(cells) if kind.samples else sample.cached()
@@ -59,18 +58,18 @@ def estimate(
         if genes is None:
             genes = space.variable_genes(sample, within, rng)
             sample = sample.genes(genes).cached()
-        components, n_pcs = space.components(sample, options.n_pcs or kind.n_pcs, within, rng)
+        components, n_pcs = space.components(sample, settings.n_pcs or kind.n_pcs, within, rng)
         basis = space.Space.of(sample, genes, components.first(n_pcs))
         scores = basis.scores(sample)
 
-        flavor = kind(scores, metadata.take(cells), groups[cells], options, orthogonalize, backend, rng)
+        flavor = kind(scores, metadata.take(cells), groups[cells], settings, backend, rng)
         rounds = flavor.run()
         kept = flavor.best(rounds)
         classifier = _classifier(flavor, rounds[kept], basis, group_labels)
 
         if len(cells) < len(groups):
             scores = basis.scores(matrix.genes(genes))
-        classifier, labels = classifier.settled(classifier.assign(scores, groups, backend), groups)
+        classifier, labels = classifier.renumbered(classifier.assign(scores, groups, backend), groups)
     history = pd.DataFrame(
         [(each.partition.n_types, each.silhouette, each.bic) for each in rounds],
         columns=["n_clusters", "silhouette", "bic"],

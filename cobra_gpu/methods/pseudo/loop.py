@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.backend.kmeans import kmeans, seeds
+from cobra_gpu.methods.cobra.settings import CobraSettings
 from cobra_gpu.methods.metadata import Metadata
-from cobra_gpu.methods.pseudo.options import Options
 from cobra_gpu.methods.pseudo.tables import means_by, residual_squares
 from cobra_gpu.methods.silhouette import silhouettes
 
@@ -59,14 +59,13 @@ class Flavor(ABC):
         scores: Array,
         metadata: Metadata,
         groups: NDArray[np.int64],
-        options: Options,
-        orthogonalize: bool,
+        settings: CobraSettings,
         backend: Backend,
         rng: np.random.Generator,
     ) -> None:
         self.scores, self.metadata, self.groups = scores, metadata, groups
-        self.options, self.orthogonalize, self.backend, self.rng = options, orthogonalize, backend, rng
-        self._judges = self.draw(len(groups), SILHOUETTE_CELLS)
+        self.settings, self.backend, self.rng = settings, backend, rng
+        self._silhouette_sample = self.draw(len(groups), SILHOUETTE_CELLS)
 
     @abstractmethod
     def start(self) -> Array:
@@ -104,7 +103,11 @@ class Flavor(ABC):
 
     def silhouette(self, points: Array, labels: NDArray[np.int64]) -> float:
         """The mean width, on one sample of the cells for all comparisons."""
-        return float(silhouettes(self.rows(points, self._judges), labels[self._judges], self.backend).mean())
+        return float(
+            silhouettes(
+                self.rows(points, self._silhouette_sample), labels[self._silhouette_sample], self.backend
+            ).mean()
+        )
 
     def bic(self, corrected: Array, types: NDArray[np.int64]) -> float:
         """Of the regression of the scores on batch and type, with one variance. Lower is better."""

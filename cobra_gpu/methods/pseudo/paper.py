@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Array
 from cobra_gpu.backend.kmeans import nearest_centre
 from cobra_gpu.matrices import in_memory
-from cobra_gpu.methods.cobra import model
 from cobra_gpu.methods.cobra.design import Design
+from cobra_gpu.methods.cobra.effects import solve, stratum_means
 from cobra_gpu.methods.metadata import Factor
 from cobra_gpu.methods.pseudo.loop import SILHOUETTE_CELLS, Flavor, Partition, Round
 from cobra_gpu.methods.pseudo.tables import cross_means, means_by
@@ -36,7 +36,7 @@ class Paper(Flavor):
         if earlier:
             labels = self._widest(points)
         else:
-            most = self.options.cluster_range(CLUSTER_RANGE)[1]
+            most = self.settings.cluster_range(CLUSTER_RANGE)[1]
             size = max(round(FIRST_SHARE * len(self.groups)), CELLS_PER_CLUSTER * most)
             subset = self.rows(points, self.draw(len(self.groups), size))
             centres = self.backend.asarray(means_by(subset, self._widest(subset), self.backend))
@@ -48,8 +48,8 @@ class Paper(Flavor):
         """COBRA itself, on the scores."""
         metadata = replace(self.metadata, cell_type=Factor.of("cell_type", partition.types))
         matrix = in_memory(self.scores, self.backend)
-        design = Design.of(metadata, orthogonalize=self.orthogonalize)
-        corrected = model.fit(matrix, design).apply(matrix).collect()
+        design = Design.of(metadata, replace(self.settings, keep_singletons=True))
+        corrected = solve(stratum_means(matrix, design), design, self.backend).apply(matrix).collect()
         return corrected, cross_means(self.scores - corrected, self.groups, partition.types, self.backend)
 
     def is_done(self, rounds: Sequence[Round]) -> bool:
@@ -61,9 +61,9 @@ class Paper(Flavor):
 
     def _widest(self, points: Array) -> NDArray[np.int64]:
         """K-means with the K whose mean silhouette is largest."""
-        fewest, most = (min(count, points.shape[0]) for count in self.options.cluster_range(CLUSTER_RANGE))
-        judges = self.draw(points.shape[0], SILHOUETTE_CELLS)
+        fewest, most = (min(count, points.shape[0]) for count in self.settings.cluster_range(CLUSTER_RANGE))
+        sample = self.draw(points.shape[0], SILHOUETTE_CELLS)
         candidates = [self.kmeans(points, count) for count in range(fewest, most + 1)]
-        judged = self.rows(points, judges)
-        widths = np.array([silhouettes(judged, labels[judges], self.backend).mean() for labels in candidates])
+        judged = self.rows(points, sample)
+        widths = np.array([silhouettes(judged, labels[sample], self.backend).mean() for labels in candidates])
         return candidates[int(np.argmax(widths >= widths.max() - TIE))]

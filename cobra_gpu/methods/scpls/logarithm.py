@@ -15,7 +15,7 @@ def wants_logarithm(matrix: Matrix, request: Normalize, *, logged: bool) -> bool
     """Decide as COBRA does. NaN and infinity are refused here, where the cells and genes have their names."""
     if request not in get_args(Normalize):
         raise ValueError(f"normalize must be 'auto', 'log' or 'none', not {request!r}.")
-    return normalization.wants_logarithm(matrix.survey(), request, logged=logged)
+    return normalization.wants_logarithm(matrix, matrix.survey(), request, logged=logged)
 
 
 def logarithm(

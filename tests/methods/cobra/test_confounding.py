@@ -23,28 +23,28 @@ def contrast(X, data):
     return X[case].mean(axis=0) - X[~case].mean(axis=0)
 
 
-def test_the_default_keeps_a_confounded_contrast_and_says_how_much_the_batches_explain():
+def test_the_published_method_keeps_a_confounded_contrast_and_says_how_much_the_batches_explain():
     data = experiment([100, 900])
     with pytest.warns(UserWarning, match="'disease' is unevenly spread.*64%"):
-        model = cg.Cobra().fit(*data)
+        model = cg.Cobra(orthogonalize=True).fit(*data)
     np.testing.assert_allclose(contrast(model.transform(*data), data), contrast(data[0], data))
     (row,) = model.contrasts_.itertuples()
     assert (row.batch_share, row.variance_inflation, row.nested) == pytest.approx((0.64, 1 / 0.36, False))
 
 
-def test_the_within_batch_estimator_recovers_it():
+def test_the_default_recovers_it():
     data = experiment([100, 900])
-    np.testing.assert_allclose(contrast(cg.correct(*data, orthogonalize=False), data), 1.0, atol=0.2)
+    np.testing.assert_allclose(contrast(cg.correct(*data), data), 1.0, atol=0.2)
 
 
 def test_in_a_balanced_design_the_estimators_agree_silently():
     data = experiment([300, 300])
-    oracles.assert_parity(cg.correct(*data, orthogonalize=False), cg.correct(*data), data[0])
+    oracles.assert_parity(cg.correct(*data, orthogonalize=True), cg.correct(*data), data[0])
 
 
 def test_a_slight_imbalance_of_many_cells_is_reported():
     with pytest.warns(UserWarning, match="up to 0.64%"):
-        cg.correct(*experiment([1150, 1350], size=2500))
+        cg.correct(*experiment([1150, 1350], size=2500), orthogonalize=True)
 
 
 def test_chance_imbalance_in_a_small_type_is_not_reported():
@@ -71,7 +71,7 @@ def test_one_bridging_cell_is_treated_as_nested():
     data = experiment([1, 1000])
     with pytest.warns(UserWarning, match="nearly nested.* 501 times the variance"):
         result = cg.correct(*data, orthogonalize=False)
-    oracles.assert_parity(result, oracles.cobra(*data), data[0])
+    oracles.assert_parity(result, oracles.cobra(*data, orthogonalize=True), data[0])
 
 
 def test_one_batch_has_nothing_to_correct():
@@ -95,7 +95,7 @@ def test_a_singleton_keeps_its_values_unless_asked():
 
 
 def test_a_large_table_is_solved_in_tiles(tier, monkeypatch):
-    monkeypatch.setattr("cobra_gpu.methods.cobra.model.TILE_VALUES", 1)
+    monkeypatch.setattr("cobra_gpu.methods.cobra.effects.TILE_VALUES", 1)
     rng = np.random.default_rng(0)
     X, batch, cell_type = rng.normal(size=(60, 37)), rng.integers(2, size=60), rng.integers(2, size=60)
     covariates = {"sex": rng.choice(["f", "m"], 60), "age": rng.normal(size=60)}

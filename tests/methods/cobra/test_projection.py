@@ -46,10 +46,16 @@ def designs(draw):
 def test_equals_the_projection(tier, design, sparse, keep_singletons):
     X, *metadata = design
     result = cg.correct(
-        scipy.sparse.csr_array(X) if sparse else X, *metadata, keep_singletons=keep_singletons, device=tier
+        scipy.sparse.csr_array(X) if sparse else X,
+        *metadata,
+        orthogonalize=True,
+        keep_singletons=keep_singletons,
+        device=tier,
     )
     assert result.dtype == X.dtype
-    oracles.assert_parity(result, oracles.cobra(X, *metadata, keep_singletons=keep_singletons), X)
+    oracles.assert_parity(
+        result, oracles.cobra(X, *metadata, orthogonalize=True, keep_singletons=keep_singletons), X
+    )
 
 
 @given(designs())
@@ -58,6 +64,28 @@ def test_within_batch_estimator_equals_its_definition(tier, design):
     model = cg.Cobra(orthogonalize=False, device=tier).fit(*design)
     assume(not (model.contrasts_["nested"] & np.isfinite(model.contrasts_["variance_inflation"])).any())
     oracles.assert_parity(model.transform(*design), oracles.cobra(X, *metadata, orthogonalize=False), X)
+
+
+@given(
+    designs(),
+    st.lists(st.sampled_from(["crossed", "coarser", "finer", "confounded"]), min_size=1, max_size=2),
+    st.booleans(),
+)
+def test_several_batch_keys_add_up(tier, design, kinds, orthogonalize):
+    X, batch, *others = design
+    draws = np.random.default_rng(len(X)).integers(3, size=(2, len(X)))
+    layouts = {
+        "crossed": draws[0],
+        "coarser": batch // 2,
+        "finer": 2 * batch + draws[1] % 2,
+        "confounded": np.where(draws[0] + draws[1] == 0, 1 - batch % 2, batch % 2),
+    }
+    keys = {"donor": batch} | {kind: layouts[kind] for kind in kinds}
+    model = cg.Cobra(orthogonalize=orthogonalize, device=tier)
+    result = model.fit_transform(X, pd.DataFrame(keys), *others)
+    assume(not (model.contrasts_["nested"] & np.isfinite(model.contrasts_["variance_inflation"])).any())
+    oracles.assert_parity(result, oracles.cobra(X, keys, *others, orthogonalize=orthogonalize), X)
+    oracles.assert_parity(model.transform(X, keys, *others), result, X)
 
 
 @given(designs())
@@ -87,6 +115,11 @@ def test_equals_the_r_package(tier, case):
     cell_type = cells[terms[0]] if case.startswith("type") else np.zeros(len(cells))
     X = cells[expected.columns]
     result = cg.correct(
-        X, cells["batch"], cell_type, cells[[t for t in terms if t in ("disease", "age")]], device=tier
+        X,
+        cells["batch"],
+        cell_type,
+        cells[[t for t in terms if t in ("disease", "age")]],
+        orthogonalize=True,
+        device=tier,
     )
     oracles.assert_parity(result, expected, X)

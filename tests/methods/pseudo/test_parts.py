@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from cobra_gpu.backend import cpu
 from cobra_gpu.matrices import in_memory
+from cobra_gpu.methods.cobra.settings import CobraSettings
 from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pseudo import merging, space
 from cobra_gpu.methods.pseudo.classifier import grouping
 from cobra_gpu.methods.pseudo.loop import Partition
 from cobra_gpu.methods.pseudo.offsets import additive_fit, explained_by_covariates, first_offsets
-from cobra_gpu.methods.pseudo.options import Options
 from cobra_gpu.methods.pseudo.paper import Paper
 from cobra_gpu.methods.pseudo.tables import cross_counts, cross_means, means_by, scatters_by
 
@@ -63,7 +63,7 @@ def test_the_papers_correction_and_bic(tier):
     scores, batch, types, case = rng.normal(size=(200, 3)), *rng.integers(2, size=(3, 200))
     metadata = Metadata.of(scores.shape, batch, None, {"case": case == 1})
     groups = 2 * batch + case
-    flavor = Paper(tier.asarray(scores), metadata, groups, Options("paper"), True, tier, rng)
+    flavor = Paper(tier.asarray(scores), metadata, groups, CobraSettings(orthogonalize=True), tier, rng)
     corrected, _ = flavor.correct(Partition(types, np.arange(2)))
 
     def fit(codes, y):

@@ -12,7 +12,7 @@ import numpy as np
 
 from cobra_gpu.backend import Array
 from cobra_gpu.matrices import Matrix, in_memory
-from cobra_gpu.methods.cobra.model import Correction
+from cobra_gpu.methods.cobra.effects import Correction
 from cobra_gpu.methods.eigen import lanczos
 from cobra_gpu.methods.pca import Components
 
@@ -23,7 +23,7 @@ def corrected_components(matrix: Matrix, correction: Correction, n_comps: int) -
     """The cells' scores, and the components."""
     backend, xp = matrix.backend, matrix.backend.xp
     (n_cells, n_genes), n_strata = matrix.shape, correction.effects.shape[0]
-    stratum, weights = correction.cells.stratum, correction.cells.weights
+    stratum, weights = correction.groups, correction.weights
     matrix = matrix.cached()
 
     with_constant = np.column_stack([weights, np.ones(n_cells)])

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.cobra.design import Design, Singletons
+from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.projection import Term, residuals
 from cobra_gpu.methods.cobra.strata import Cells
 
@@ -16,45 +18,43 @@ TILE_VALUES = 1 << 23  # of a table, per tile of genes in the solve
 
 @dataclass(frozen=True)
 class Correction:
-    """What is subtracted: ``weights[i] @ effects[stratum[i]]`` from cell i. Its rank is the table's height."""
+    """What is subtracted: ``weights[i] @ effects[groups[i]]`` from cell i. Its rank is the table's height."""
 
-    cells: Cells
-    effects: Array  # strata x weights x genes
-    n_singletons: int
+    groups: NDArray[np.int64]
+    weights: Array  # cells x weights
+    effects: Array  # groups x weights x genes
 
     @classmethod
-    def of(cls, cells: Cells, effects: Array, spared: Singletons | None) -> "Correction":
-        if spared is None or not (kept := spared.among(cells)).any():
-            return cls(cells, effects, 0)
-        return cls(Cells(cells.stratum, cells.weights * ~kept[:, None]), effects, int(kept.sum()))
+    def of(cls, cells: Cells, effects: Array, spared: NDArray[np.bool_]) -> Self:
+        """The `spared` cells keep their values."""
+        return cls(
+            cells.stratum, cells.weights * ~spared[:, None] if spared.any() else cells.weights, effects
+        )
 
     def apply(self, matrix: Matrix) -> Matrix:
         """Pass 2, lazily."""
-        return matrix.minus(self.effects, self.cells.stratum, self.cells.weights)
-
-
-def fit(matrix: Matrix, design: Design, *, keep_singletons: bool = True) -> Correction:
-    effects = batch_effects(stratum_means(matrix, design), design, matrix.backend)
-    return Correction.of(design.cells, effects, design.singletons if keep_singletons else None)
+        return matrix.minus(self.effects, self.groups, self.weights)
 
 
 def stratum_means(matrix: Matrix, design: Design) -> Array:
     """Pass 1: the mean and slopes of every gene in every stratum, as strata x weights x genes."""
     sizes = design.strata.sizes
     table = matrix.group_sums(design.cells.stratum, len(sizes), design.cells.weights)
-    matrix.require_finite(table)
     table /= matrix.backend.asarray(sizes[:, None, None])
     return table
 
 
-def batch_effects(means: Array, design: Design, backend: Backend) -> Array:
-    """``P_full y - P_bio y``, written over `means`."""
+def solve(means: Array, design: Design, backend: Backend) -> Correction:
+    """The batch effects ``P_full y - P_bio y``, less those of the reference batch if there is one."""
+    table = backend.empty(means.shape)
     for genes, tile in _tiles(means, [*design.preserved, *design.full], backend):
         effects = residuals(design.preserved, tile, backend)
         if not design.is_saturated:
             effects -= residuals(design.full, tile, backend)
-        means[:, :, genes] = backend.xp.reshape(effects, (*means.shape[:2], -1))
-    return means
+        for terms in design.onto_reference:
+            effects = residuals(terms, effects, backend)
+        table[:, :, genes] = backend.xp.reshape(effects, (*means.shape[:2], -1))
+    return Correction.of(design.cells, table, design.is_spared)
 
 
 def fitted(means: Array, terms: Sequence[Term], backend: Backend) -> Array:

@@ -1,10 +1,9 @@
-"""A fit that is kept: subsets, new batches, and the file."""
-
-from pathlib import Path
+"""A fit that is kept: subsets of its cells and genes, a reference batch, and new batches."""
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 
 import cobra_gpu as cg
 from tests import oracles
@@ -98,7 +97,7 @@ def test_transform_refuses_nan_and_needs_a_fit(fitted):
 def test_new_batches_take_the_references_fit_of_the_biology(tier):
     old = (OBS["batch"] == "b1").to_numpy() | (np.arange(300) < 200)
     new = OBS[~old].assign(batch=lambda obs: "new " + obs["batch"])
-    model = cg.Cobra(device=tier).fit(X[old], *metadata(OBS[old]))
+    model = cg.Cobra(orthogonalize=True, device=tier).fit(X[old], *metadata(OBS[old]))
     before = model.transform(X[old], *metadata(OBS[old]))
     result = model.map_batches(X[~old], *metadata(new))
 
@@ -118,41 +117,6 @@ def test_a_type_that_the_reference_lacks_keeps_its_values():
     np.testing.assert_allclose(result.ravel(), [6, 8, 5, 6])
     with pytest.raises(ValueError, match="use transform: 'a'"):
         model.map_batches([[1.0]], ["a"], ["T"])
-
-
-def test_a_saved_model_gives_the_same_bits(model, tier, tmp_path):
-    model.save(tmp_path / "model")
-    assert [path.name for path in tmp_path.iterdir()] == ["model"]
-    loaded = cg.Cobra.load(tmp_path / "model", device=tier)
-    result = loaded.transform(X[:, 1:2], *metadata(OBS), genes=["Müller"])
-    np.testing.assert_array_equal(result, model.transform(X, *metadata(OBS))[:, 1:2])
-    with np.load(tmp_path / "model", allow_pickle=False) as archive:
-        assert all(archive[key].dtype != object for key in archive)
-
-
-def test_a_failed_save_leaves_the_older_file(fitted, tmp_path, monkeypatch):
-    def full_disk(file, **arrays):
-        file.write(b"half")
-        raise OSError("No space left on device")
-
-    (tmp_path / "model").write_text("older")
-    monkeypatch.setattr(np, "savez", full_disk)
-    with pytest.raises(OSError, match="No space"):
-        fitted.save(tmp_path / "model")
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["older"]
-
-
-def test_a_truncated_foreign_or_newer_file_is_refused(fitted, tmp_path):
-    fitted.save(path := tmp_path / "model.npz")
-    whole, arrays = path.read_bytes(), dict(np.load(path))
-    for write, message in [
-        (lambda: path.write_bytes(whole[:-100]), "model.npz is not a whole model"),
-        (lambda: np.savez(path, x=1), "model.npz is not a whole model"),
-        (lambda: np.savez(path, **arrays | {"version": 99}), "format 99"),
-    ]:
-        write()
-        with pytest.raises(ValueError, match=message):
-            cg.Cobra.load(path)
 
 
 def test_integer_gene_names_are_names(tmp_path):
@@ -180,12 +144,48 @@ def test_a_slope_is_not_extrapolated_beyond_what_it_can_bear():
     np.testing.assert_array_equal(model.transform(X[:1], ["b"], ["T"], {"age": [60.0]}), X[:1])
 
 
-def test_a_model_in_format_1_still_opens():
-    """The file is never rewritten: it is ``Cobra(n_clusters=3).fit`` of these arguments, saved by release 0.1.0."""
-    folder = Path(__file__).parents[2] / "reference"
-    cells, model = pd.read_csv(folder / "cobra_input.csv"), cg.Cobra.load(folder / "model_format_1.npz")
-    values, covariates = cells.filter(regex=r"^g\d"), cells[["disease", "age"]]
-    expected = oracles.cobra(values, cells["batch"], model.labels_, covariates)
-    oracles.assert_parity(model.transform(values, cells["batch"], None, covariates), expected, values)
-    assert len(model.contrasts_)
-    assert model.history_["n_clusters"].iloc[-1] == 3
+@pytest.mark.parametrize("covariates", [[], ["sex", "age"]])
+def test_a_reference_batch_stays_and_the_others_take_its_fit(tier, covariates):
+    data, inside = (OBS["batch"], OBS["type"], OBS[covariates]), (OBS["batch"] == "b2").to_numpy()
+    model = cg.Cobra(reference="b2", device=tier)
+    result = model.fit_transform(X, *data)
+    Z = oracles.interact(oracles.indicators(OBS["type"]), oracles.covariate_columns(OBS[covariates], 300))
+    full = oracles.span(oracles.interact(oracles.indicators(OBS["batch"]), Z))
+    expected = X - full @ (full.T @ X) + Z @ np.linalg.lstsq(Z[inside], X[inside], rcond=1e-10)[0]
+    oracles.assert_parity(result, expected, X)
+    np.testing.assert_array_equal(result[inside], X[inside])
+    oracles.assert_parity(model.transform(X, *data), expected, X)
+    oracles.assert_parity(model.map_batches(X, "new " + OBS["batch"], *data[1:]), expected, X)
+
+
+def test_what_the_reference_batch_lacks_is_still_aligned():
+    batch, is_case = np.repeat(["ref", "a", "b"], 4), np.array([0, 0, 0, 0, 0, 0, 1, 1, 0, 0, 1, 1], bool)
+    values = (np.repeat([0.0, 10, 20], 4) + 3 * is_case)[:, None]
+    result = cg.correct(values, batch, ["T"] * 12, {"case": is_case}, reference="ref")
+    np.testing.assert_allclose(result.ravel(), 3 * is_case, atol=1e-12)
+    with pytest.warns(UserWarning, match="too few cells, or none, of 'B'"):
+        result = cg.correct(values, batch, np.where(is_case, "B", "T"), reference="ref")
+    np.testing.assert_allclose(result.ravel(), 18 * is_case, atol=1e-12)
+
+
+def test_a_reference_among_several_keys():
+    keys = {"donor": OBS["batch"].replace("b1", "x"), "site": OBS["site"]}
+    result, inside = cg.correct(X, keys, OBS["type"], reference="site=x"), OBS["site"] == "x"
+    np.testing.assert_array_equal(result[inside], X[inside])
+    with pytest.raises(ValueError, match="one of 'donor=x', 'site=x'"):
+        cg.correct(X, keys, OBS["type"], reference="x")
+    with pytest.raises(KeyError, match="not a batch. Try .*'b2'"):
+        cg.correct(X, keys, OBS["type"], reference="B2")
+
+
+@pytest.mark.parametrize("method", ["transform", "map_batches"])
+def test_counts_are_refused_by_a_model_of_logarithms(fitted, method):
+    with pytest.raises(ValueError, match="are counts, but the model"):
+        getattr(fitted, method)(np.random.default_rng(0).poisson(1, X.shape), *metadata(OBS))
+
+
+def test_scikit_learn_can_clone_it():
+    model = clone(cg.Cobra(n_clusters=(2, 5), rng=3).set_params(flavor="paper"))
+    assert repr(model) == "Cobra(flavor='paper', n_clusters=(2, 5), rng=3)"
+    with pytest.raises(ValueError, match="no parameter 'flavour'"):
+        model.set_params(flavour="paper")

@@ -1,0 +1,85 @@
+"""A fitted projection that outlives its data: it corrects any of its cells and genes, and new batches."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import Array, Backend
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.cobra.design import Design, Singletons
+from cobra_gpu.methods.cobra.effects import Correction, fitted, stratum_means
+from cobra_gpu.methods.cobra.projection import projection
+from cobra_gpu.methods.cobra.settings import CobraSettings
+from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, Strata
+from cobra_gpu.methods.messages import listing, log_singletons, warn
+from cobra_gpu.methods.metadata import Metadata
+
+
+@dataclass(frozen=True)
+class Tables:
+    """Host arrays only, so that they can be saved and used on any device."""
+
+    strata: Strata
+    singletons: Singletons
+    effects: NDArray[np.float64]  # strata x weights x genes
+    biology: NDArray[np.float64]  # what the full fit is replaced by, in the same shape
+
+    @classmethod
+    def of(cls, design: Design, means: Array, effects: Array, backend: Backend) -> Self:
+        biology, effects = (
+            backend.to_host(fitted(means, design.full, backend) - effects),
+            backend.to_host(effects),
+        )
+        if design.in_reference is not None:
+            effects = effects * ~design.in_reference[:, None, None]
+        return cls(design.strata, design.singletons, effects, biology)
+
+    def for_genes(self, index: NDArray[Any] | slice) -> Self:
+        return replace(self, effects=self.effects[:, :, index], biology=self.biology[:, :, index])
+
+    def correction(self, metadata: Metadata, settings: CobraSettings) -> Correction:
+        """The correction of cells of the fitted batches."""
+        cells = self.strata.place(metadata)
+        spared = self.singletons.mask(cells) & bool(settings.keep_singletons)
+        log_singletons(int(spared.sum()))
+        return Correction.of(cells, self.effects, spared)
+
+    def mapping(self, matrix: Matrix, metadata: Metadata, settings: CobraSettings) -> Correction:
+        """The correction of new batches: their own full fit is replaced by the fitted biology.
+
+        Cells that the fit has no counterpart for keep their values, with a warning.
+        """
+        if old := sorted(set(metadata.batch.levels) & set(self.strata.labels[:, BATCH])):
+            raise ValueError(
+                f"These batches are in the reference, so use transform: {listing(map(repr, old))}."
+            )
+        backend, design = (
+            matrix.backend,
+            Design.of(self.strata.aligned(metadata), replace(settings, reference=None)),
+        )
+        new, both = design.strata, _joined(self.strata, design.strata)
+        matrix.require_finite(means := stratum_means(matrix, design))
+
+        # Project the fitted biology onto the design that it already lies in, with the new strata along as
+        # rows without mass: that evaluates it at their cell types and covariates.
+        terms = projection(both, both.codes(CELL_TYPE), np.r_[self.strata.sizes, 0 * new.sizes])
+        table = np.concatenate([self.biology, np.zeros((len(new.sizes), *self.biology.shape[1:]))])
+        effects = fitted(means, design.full, backend)
+        effects -= fitted(backend.asarray(table), terms, backend)[len(self.strata.sizes) :, ...]
+
+        seen = {tuple(row) for row in self.strata.labels[:, CELL_TYPE:]}
+        is_new = np.array([tuple(row) not in seen for row in new.labels[:, CELL_TYPE:]])
+        if unknown := dict.fromkeys(" / ".join(map(repr, row)) for row in new.labels[is_new, CELL_TYPE:]):
+            count = new.sizes[is_new].sum()
+            warn([f"The reference has no {listing(unknown)}: those {count:,.0f} cells keep their values."])
+        log_singletons(int(design.is_spared.sum()))
+        return Correction.of(design.cells, effects, design.is_spared | is_new[design.cells.stratum])
+
+
+def _joined(first: Strata, second: Strata) -> Strata:
+    per_stratum = {field.name for field in fields(Strata)} - {"names", "slope_names", "resolution"}
+    return replace(
+        first, **{name: np.concatenate([getattr(first, name), getattr(second, name)]) for name in per_stratum}
+    )

@@ -1,0 +1,55 @@
+"""Finding genes that a batch lacks altogether, as an outer join of data sets leaves them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cobra_gpu.backend import Array
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.columns import Factor
+from cobra_gpu.methods.messages import listing
+
+EXPECTED_SUM = 30.0  # of a gene's logarithms in a batch: about 15 cells, none of which has it by chance alone
+MANY_GENES, MANY_SHARE = 20, 0.05  # more than the sex chromosomes account for, or this share of a small panel
+
+
+def absent_gene_notes(
+    values: Matrix,
+    means: Array,
+    batches: NDArray[np.int64],
+    types: NDArray[np.int64],
+    sizes: NDArray[Any],
+    batch: Factor,
+) -> list[str]:
+    """Name the batches in which many genes are all zero, although their cell types express them elsewhere.
+
+    `means` has a row for each group of cells, of which the next three give the batch, the type and the size.
+    This waits for the device once, and so also refuses NaN and infinity in the means.
+    """
+    backend, xp, means = values.backend, values.backend.xp, values.backend.contiguous(means)
+    table = np.zeros((len(batch.levels), types.max() + 1))
+    np.add.at(table, (batches, types), sizes)
+    sums, weights = [], backend.asarray(sizes[:, None], "float64")
+    for codes, count in zip((batches, types), table.shape, strict=True):
+        sums.append(backend.zeros((count, 1, means.shape[1])))
+        backend.add_sums(means, backend.asarray(codes), weights, False, sums[-1])
+    expected = backend.asarray(table / np.maximum(table.sum(axis=0), 1e-300)) @ sums[1][:, 0, :]
+    is_absent = (sums[0][:, 0, :] == 0) & (expected > EXPECTED_SUM)
+    counts = backend.to_host(xp.sum(xp.astype(is_absent, xp.float64), axis=1) + 0 * xp.sum(sums[0]))
+    if not np.isfinite(counts).all():
+        values.require_finite(sums[0])
+    (odd,) = np.nonzero(counts >= np.clip(MANY_SHARE * means.shape[1], 3, MANY_GENES))
+    if not len(odd):
+        return []
+    worst = int(np.argmax(counts))
+    genes = np.flatnonzero(backend.to_host(is_absent[worst, :]))
+    names = (
+        genes.tolist() if values.gene_names is None else [str(values.gene_names[gene]) for gene in genes[:5]]
+    )
+    return [
+        f"Genes that are well expressed elsewhere are zero in every cell of {listing(map(repr, batch.levels[odd]))} "
+        f"in {batch.name!r}: {len(genes):,} in {batch.levels[worst]!r}, such as {listing(map(repr, names[:5]))}. If "
+        "they were not measured there, as after an outer join, the correction lowers them in the other batches: "
+        "keep only the genes that all batches have (an inner join)."
+    ]

@@ -1,0 +1,80 @@
+"""A fit that is kept: it corrects any cells of the fitted batches, and new batches."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.cobra.effects import Correction
+from cobra_gpu.methods.cobra.settings import CobraSettings
+from cobra_gpu.methods.cobra.tables import Tables
+from cobra_gpu.methods.metadata import Metadata
+from cobra_gpu.methods.normalization import look_like_counts
+from cobra_gpu.methods.pipeline.fit import Fit
+from cobra_gpu.methods.pseudo.classifier import Classifier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Model:
+    """Host arrays only, so that it can be saved and used on any device."""
+
+    settings: CobraSettings
+    takes_counts: bool
+    """Whether the values that were corrected were counts, and not logarithms."""
+    tables: Tables
+    contrasts: pd.DataFrame
+    n_singletons: int
+    gene_names: NDArray[Any] | None = None
+    classifier: Classifier | None = None
+    labels: NDArray[np.int64] | None = None
+    history: pd.DataFrame | None = None
+
+    @classmethod
+    def of(cls, fit: Fit, gene_names: NDArray[Any] | None) -> Self:
+        model = cls(
+            settings=fit.settings,
+            takes_counts=fit.settings.normalize == "none" and look_like_counts(fit.values),
+            tables=Tables.of(fit.design, fit.means, fit.correction.effects, fit.values.backend),
+            contrasts=fit.design.contrasts,
+            n_singletons=fit.n_singletons,
+            gene_names=gene_names,
+        )
+        if (found := fit.clusters) is None:
+            return model
+        return replace(model, classifier=found.classifier, labels=found.labels, history=found.history)
+
+    @property
+    def n_genes(self) -> int:
+        return int(self.tables.effects.shape[2])
+
+    def correction(self, matrix: Matrix, metadata: Metadata, columns: NDArray[Any] | slice) -> Correction:
+        """The correction of cells of the fitted batches. The matrix holds these `columns` of the fitted genes."""
+        self._require_scale(matrix)
+        if metadata.cell_type is None:
+            types = self._classifier(columns).predict(matrix, self.tables.strata.aligned(metadata))
+            metadata = replace(metadata, cell_type=types)
+        return self.tables.for_genes(columns).correction(metadata, self.settings)
+
+    def mapping(self, matrix: Matrix, metadata: Metadata, columns: NDArray[Any] | slice) -> Correction:
+        """The correction of new batches onto the fitted ones."""
+        self._require_scale(matrix)
+        if metadata.cell_type is None:
+            metadata = replace(metadata, cell_type=self._classifier(columns).place(matrix, metadata))
+        return self.tables.for_genes(columns).mapping(matrix, metadata, self.settings)
+
+    def _require_scale(self, matrix: Matrix) -> None:
+        if not self.takes_counts and look_like_counts(matrix, beyond=1):
+            raise ValueError(
+                "These values are counts, but the model was fitted on logarithms or other fractional values. "
+                "Normalise them in the same way first, or use pp.map_query, which does."
+            )
+
+    def _classifier(self, columns: NDArray[Any] | slice) -> Classifier:
+        if self.classifier is None:
+            raise ValueError(
+                "This Cobra was fitted with cell types, so it needs a type for every cell here too."
+            )
+        return self.classifier if isinstance(columns, slice) else self.classifier.for_genes(columns)

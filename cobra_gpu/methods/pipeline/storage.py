@@ -1,0 +1,184 @@
+"""The model file: a NumPy ``.npz`` archive of plain arrays, with no pickle. docs/model-format.md describes it.
+
+`SCHEMA` is the format. Its keys, kinds and shapes change only with a new `VERSION` and a migration, whereas the
+attribute in which the model holds an entry may be renamed freely.
+"""
+
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import pandas as pd
+
+from cobra_gpu.methods.cobra.design import Singletons
+from cobra_gpu.methods.cobra.settings import CobraSettings
+from cobra_gpu.methods.cobra.strata import Strata
+from cobra_gpu.methods.cobra.tables import Tables
+from cobra_gpu.methods.pipeline.model import Model
+from cobra_gpu.methods.pseudo.classifier import Classifier
+from cobra_gpu.methods.pseudo.space import Space
+
+FORMAT = "cobra_gpu.Cobra"
+VERSION = 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    attribute: str
+    """Its path in a `Model`."""
+    kind: str
+    """A dtype; or one of "text", "table", "settings", "flag" and "count", which are stored as UTF-8 JSON."""
+    shape: str = ""
+    """The names of its dimensions. Those with one name are equally long."""
+    indexes: str = ""
+    """The dimension in which its values are positions."""
+
+
+SCHEMA = {
+    "settings": Entry("settings", "settings"),
+    "takes_counts": Entry("takes_counts", "flag"),
+    "genes": Entry("gene_names", "text", "genes"),
+    "contrasts": Entry("contrasts", "table"),
+    "n_singletons": Entry("n_singletons", "count"),
+    "labels": Entry("labels", "int64", "cells"),
+    "history": Entry("history", "table"),
+    "projection/columns": Entry("tables.strata.names", "text", "columns"),
+    "projection/strata": Entry("tables.strata.labels", "text", "strata columns"),
+    "projection/sizes": Entry("tables.strata.sizes", "float64", "strata"),
+    "projection/slopes": Entry("tables.strata.slope_names", "text", "slopes"),
+    "projection/resolution": Entry("tables.strata.resolution", "float64", "slopes"),
+    "projection/centres": Entry("tables.strata.centres", "float64", "strata slopes"),
+    "projection/whitening": Entry("tables.strata.whitening", "float64", "strata weights weights"),
+    "projection/unwhitening": Entry("tables.strata.unwhitening", "float64", "strata weights slopes"),
+    "projection/leverage": Entry("tables.singletons.leverage", "float64", "strata weights weights"),
+    "projection/singletons": Entry("tables.singletons.whole", "bool", "strata"),
+    "projection/effects": Entry("tables.effects", "float64", "strata weights genes"),
+    "projection/biology": Entry("tables.biology", "float64", "strata weights genes"),
+    "classifier/genes": Entry("classifier.space.genes", "int64", "chosen", indexes="genes"),
+    "classifier/loadings": Entry("classifier.space.loadings", "float64", "chosen components"),
+    "classifier/centre": Entry("classifier.space.centre", "float64", "components"),
+    "classifier/groups": Entry("classifier.groups", "text", "groups group_columns"),
+    "classifier/centres": Entry("classifier.centres", "float64", "clusters components"),
+    "classifier/types": Entry("classifier.type_of", "int64", "clusters", indexes="types"),
+    "classifier/effects": Entry("classifier.effects", "float64", "groups types components"),
+    "classifier/present": Entry("classifier.present", "bool", "groups types"),
+    "classifier/covariance": Entry("classifier.covariance", "float64", "components components"),
+}
+PARTS: dict[str, Any] = {  # the class of each attribute that holds entries, innermost first
+    "tables.strata": Strata,
+    "tables.singletons": Singletons,
+    "tables": Tables,
+    "classifier.space": Space,
+    "classifier": Classifier,
+    "": Model,
+}
+FORMAT_1 = {  # its keys, in the order of those of `SCHEMA` that they become
+    "": "gene_names.json contrasts.json n_singletons.json labels history.json",
+    "reference.strata.": "names.json labels.json sizes slope_names.json resolution centres whitening spread",
+    "reference.": "singletons.leverage singletons.whole effects biology",
+    "classifier.": "space.genes space.loadings space.centre groups.json centres type_of effects present covariance",
+}
+
+
+def save(path: str | os.PathLike[str], model: Model) -> None:
+    """Write to a temporary name, then rename, so that a failure leaves an older file whole."""
+    path = Path(path)
+    if not path.parent.is_dir():
+        raise ValueError(f"The folder of {path} does not exist.")
+    arrays = {}
+    for key, entry in SCHEMA.items():
+        value: Any = model
+        for name in entry.attribute.split("."):
+            value = getattr(value, name, None)
+        if value is not None:
+            arrays[key] = _encode(value, entry.kind)
+    partial = path.with_name(f".{path.name}.{uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            np.savez(file, format=FORMAT, version=VERSION, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model in this or an earlier format, and check it against the schema."""
+    try:
+        with open(path, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
+            if archive["format"] != FORMAT:
+                raise ValueError("its format has another name")
+            if (version := int(archive["version"])) <= VERSION:
+                return _build(_from_format_1(archive) if version == 1 else archive)
+    except (LookupError, ValueError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(f"{path} is damaged, or is not a model file of cobra_gpu: {error}") from error
+    raise ValueError(f"{path} has format {version}, but this cobra_gpu reads up to {VERSION}: upgrade it.")
+
+
+def _build(arrays: Mapping[str, Any]) -> Model:
+    values = {key: _decode(key, arrays[key], entry.kind) for key, entry in SCHEMA.items() if key in arrays}
+    _require_shapes(values)
+    held = {SCHEMA[key].attribute: value for key, value in values.items()}
+    for part, kind in PARTS.items():
+        names = [name for name in held if name.rpartition(".")[0] == part]
+        if names:
+            held[part] = kind(**{name.rpartition(".")[2]: held.pop(name) for name in names})
+    return held[""]
+
+
+def _require_shapes(values: Mapping[str, Any]) -> None:
+    lengths: dict[str, int] = {}
+    for key, value in values.items():
+        names = SCHEMA[key].shape.split()
+        if names and (
+            value.ndim != len(names) or value.shape != tuple(map(lengths.setdefault, names, value.shape))
+        ):
+            raise ValueError(f"{key} has the shape {value.shape}, which does not fit the other arrays")
+    for key, value in values.items():
+        if (name := SCHEMA[key].indexes) and not ((value >= 0) & (value < lengths[name])).all():
+            raise ValueError(f"{key} points outside the {lengths[name]:,} {name}")
+    if lengths.get("weights", 1) != lengths.get("slopes", 0) + 1:
+        raise ValueError("its weights do not fit its numeric covariates")
+
+
+def _encode(value: Any, kind: str) -> Any:
+    if kind in np.sctypeDict:
+        return np.asarray(value, kind)
+    plain = value.record() if kind == "settings" else value.to_dict("list") if kind == "table" else value
+    return np.frombuffer(json.dumps(plain, default=lambda array: array.tolist()).encode(), np.uint8)
+
+
+def _decode(key: str, array: Any, kind: str) -> Any:
+    if kind in np.sctypeDict:
+        if array.dtype.newbyteorder("=") != kind or not np.isfinite(array).all():
+            raise ValueError(f"{key} must hold finite values of type {kind}")
+        return array.astype(kind, copy=False)
+    value = json.loads(array.tobytes())
+    if type(value).__name__ != {"text": "list", "flag": "bool", "count": "int"}.get(kind, "dict"):
+        raise ValueError(f"{key} is not of the kind {kind!r}")
+    if kind == "settings":
+        settings: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in value.items()}
+        return CobraSettings(**settings)
+    return np.array(value, object) if kind == "text" else pd.DataFrame(value) if kind == "table" else value
+
+
+def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 has other keys and only two settings, and its labels include any named "unknown"."""
+    keys = [prefix + name for prefix, names in FORMAT_1.items() for name in names.split()]
+    new = {key: old[before] for key, before in zip([*SCHEMA][2:], keys, strict=False) if before in old}
+    flags = {name: json.loads(old[f"{name}.json"].tobytes()) for name in ("orthogonalize", "keep_singletons")}
+    # The two tables add up to the strata's means, so these are the genes' totals: whole, if they are of counts.
+    totals = new["projection/sizes"] @ (new["projection/effects"] + new["projection/biology"])[:, 0, :]
+    takes_counts = bool(np.allclose(totals, np.rint(totals), rtol=1e-12, atol=1e-6))
+    return new | {
+        "settings": _encode(CobraSettings(**flags, unlabeled_category=()), "settings"),
+        "takes_counts": _encode(takes_counts, "flag"),
+    }

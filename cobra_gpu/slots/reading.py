@@ -1,0 +1,163 @@
+"""Opening a call's input. Where the slot already holds that call's result, the input is what it was made from."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from cobra_gpu.backend import Device
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.columns import Column, Factor, as_series
+from cobra_gpu.methods.messages import logger
+from cobra_gpu.methods.normalization import NEARLY_WHOLE, Library, look_like_counts, normalize, sample_values
+from cobra_gpu.slots.columns import column
+from cobra_gpu.slots.history import HISTORY, History
+from cobra_gpu.slots.slot import COUNTS, RAW, Slot
+
+TOTALS = ("total_counts", "n_counts", "nCount_RNA")
+"""The columns in which scanpy and Seurat record each cell's counts."""
+
+
+@dataclass(frozen=True)
+class Input:
+    adata: AnnData
+    slot: Slot
+    """Where `matrix` is from: the slot that was asked for, unless the call starts again."""
+    matrix: Matrix
+    step: str
+    history: History | None
+    """That of the slot that was asked for, up to but without this step."""
+    is_repeat: bool = False
+
+    @property
+    def logged(self) -> bool:
+        return self.slot.is_logged(self.adata.uns)
+
+    def library(self, size_factors: str | Column | None = None) -> Library:
+        return read_library(self.adata, self.matrix, size_factors)
+
+
+@contextmanager
+def open_input(
+    adata: AnnData, source: Slot, step: str, device: Device, *, compute_bound: bool = False
+) -> Iterator[Input]:
+    """Open a slot for a step such as "cobra". A step with another name is applied on top of the earlier ones."""
+    with ExitStack() as stack:
+
+        def opened(slot: Slot) -> Matrix:
+            return stack.enter_context(slot.open(adata, device, compute_bound=compute_bound))
+
+        matrix = opened(source)
+        history = _believed(History.of(adata, source), source, matrix, step)
+        if history is None or step not in history.steps:
+            yield Input(adata, source, matrix, step, history)
+            return
+        earlier = history.steps[: history.steps.index(step)]
+        origin = Slot.at(history.origin) if history.origin and not earlier else None
+        # Library sizes cannot be taken from counts that have since been cut to fewer genes.
+        prefers_raw = origin is None or not origin.exists(adata) or adata.n_vars != history.n_genes
+        if prefers_raw and set(earlier) <= {"normalize"} and _raw_is_before(adata, source, history, device):
+            origin = RAW
+        if origin is None or not origin.exists(adata):
+            raise ValueError(_how_to_restart(source, history, "and its input was not kept"))
+        logger.info(f"{source} holds an earlier result of this call, so it starts again from {origin}.")
+        yield Input(adata, origin, opened(origin), step, replace(history, steps=earlier), is_repeat=True)
+
+
+@contextmanager
+def open_uncorrected(
+    adata: AnnData, corrected: Slot, batch: Factor, method: str, device: Device
+) -> Iterator[Matrix]:
+    """Open the normalised values from which a slot's correction was made. `method` is its normalisation."""
+    history = History.of(adata, corrected)
+    if history is not None and _raw_is_before(adata, corrected, history, device):
+        with RAW.open(adata, device) as matrix:
+            yield matrix
+        return
+    if history is not None and history.origin and (origin := Slot.at(history.origin)).exists(adata):
+        with origin.open(adata, device) as matrix:
+            request: Any = method
+            values = normalize(matrix, batch, request, read_library(adata, matrix)).values
+            if history.before is None or history.before.is_in(values) is not False:
+                yield values
+                return
+    raise ValueError(
+        f"The values from before the correction of {corrected} are no longer in raw, in the counts or where they "
+        "were read. Name a layer or an embedding that holds them with before=, or correct with key_added=."
+    )
+
+
+def counts_slot(adata: AnnData, layer: str | None) -> Slot:
+    """Where a call that needs counts reads them: the layer that is named, or else "counts", or else X."""
+    return COUNTS if layer is None and isinstance(adata, AnnData) and COUNTS.exists(adata) else Slot.of(layer)
+
+
+def read_library(adata: AnnData, matrix: Matrix, size_factors: str | Column | None = None) -> Library:
+    """The user's size factors, and each cell's counts over all genes where `obs` or `raw` has them."""
+    factors = None
+    if size_factors is not None:
+        name = size_factors if isinstance(size_factors, str) else "size_factors"
+        given = column(adata.obs, name) if isinstance(size_factors, str) else size_factors
+        factors = _numbers(as_series(name, given, adata.shape))
+        if count := np.count_nonzero(~(np.isfinite(factors) & (factors > 0))):
+            raise ValueError(
+                f"{name!r} is missing, or is not a positive number, for {count:,} of {len(factors):,} cells."
+            )
+    for key in TOTALS:
+        if key in adata.obs.columns and np.isfinite(totals := _numbers(column(adata.obs, key))).all():
+            return Library(factors, totals, f"obs[{key!r}]")
+    if adata.raw is not None and adata.raw.n_vars > adata.n_vars:
+        with replace(RAW, key="all").open(adata, matrix.backend) as raw:
+            if look_like_counts(raw):
+                return Library(factors, raw.backend.to_host(raw.survey().totals), "raw")
+    return Library(factors)
+
+
+def _believed(history: History | None, source: Slot, matrix: Matrix, step: str) -> History | None:
+    """The history, unless the values show that the slot has been given uncorrected ones since."""
+    if history is None:
+        return None
+    is_after = history.after and history.after.is_in(matrix, scaled=history.steps != ["normalize"])
+    if is_after:
+        return history
+    if history.before and history.before.is_in(matrix, scaled=True):
+        return None
+    values = sample_values(matrix)
+    if source.kind == "obsm":
+        return history if is_after is None else None  # an embedding that differs has been computed anew
+    if values.min() >= -NEARLY_WHOLE and (values == 0).any():  # a projection makes some zeros negative
+        return None
+    if is_after is False and step in history.steps:
+        raise ValueError(
+            _how_to_restart(source, history, "and has changed since")
+            + f" If it holds new, uncorrected values, delete uns[{HISTORY!r}] and uns['cobra']."
+        )
+    return history
+
+
+def _raw_is_before(adata: AnnData, slot: Slot, history: History, device: Device) -> bool:
+    if slot != Slot() or history.before is None or not RAW.exists(adata):
+        return False
+    with RAW.open(adata, device) as raw:
+        found = history.before.is_in(raw)
+        return bool(found or (found is None and sample_values(raw).min() >= 0 and not look_like_counts(raw)))
+
+
+def _how_to_restart(source: Slot, history: History, problem: str) -> str:
+    calls = [f"pp.{step.partition(':')[0]}" for step in history.steps]
+    if len(calls) > 1 and history.origin:
+        way = f"Run the calls again from the first, {calls[0]}, which starts from {history.origin}."
+    elif history.origin:
+        way = f"Put the values of {history.origin} back in {source}, or read them with layer= and key_added=."
+    else:
+        way = f"Put the uncorrected values back in {source}, and use key_added= to keep them."
+    return f"{source} has been through {' and '.join(calls)} {problem}, so this call would stack on itself. {way}"
+
+
+def _numbers(values: pd.Series) -> Any:
+    numbers = values if values.dtype.kind in "iuf" else pd.to_numeric(values.astype(object), errors="coerce")
+    return numbers.to_numpy(np.float64, na_value=np.nan)

@@ -1,0 +1,136 @@
+"""Writing a call's result into an AnnData, so that neither the counts nor the uncorrected values are lost."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, TypeAlias
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.messages import logger
+from cobra_gpu.methods.normalization import look_like_counts, sample_values
+from cobra_gpu.slots.history import History, Probe
+from cobra_gpu.slots.reading import Input
+from cobra_gpu.slots.slot import COUNTS, RAW, Slot, make_real
+
+Fields: TypeAlias = Mapping[str, Mapping[str, Any]]
+"""The entries to set in "obs", "var", "obsm", "varm" and "uns"."""
+
+
+@dataclass
+class Output:
+    """Where a call's result goes. Use `hold`, then `deliver`. Until the result is there, nothing changes."""
+
+    given: Input
+    target: Slot
+    inplace: bool = True
+    keep_raw: bool = False
+
+    def __post_init__(self) -> None:
+        adata, given = self.given.adata, self.given
+        raw_is_ours = given.is_repeat and given.slot != RAW and self._raw_is_before()
+        self.keep_raw = (
+            self.keep_raw and self.inplace and self.target == Slot() and (adata.raw is None or raw_is_ours)
+        )
+        self._normalized = False
+        self._raw: Any = None
+        self._before: Probe | None = None
+        self._counts_to = self._place_for_counts()
+
+    def hold(self, values: Matrix, *, normalized: bool, dense: bool = True) -> Matrix:
+        """Take note of the uncorrected values, and return them in the form in which to read them from now on.
+
+        `normalized` says that they were made from counts. `dense` says that the result will be dense.
+        """
+        self._normalized = normalized
+        self._counts_to = self._counts_to or (self._place_for_counts() if normalized else None)
+        self._before = Probe.of(values) if self.inplace else None
+        if self.keep_raw:
+            self._raw, values = values.snapshot()
+            return values
+        return values.into_result() if dense else values
+
+    def deliver(self, result: Matrix, fields: Fields) -> Any:
+        """Compute the result, and return it or write everything."""
+        if not self.inplace:
+            return result.collect()
+        adata, given = self.given.adata, self.given
+        history = self._history(Probe.of(result)).record(adata, self.target)
+        logs = self.target.log_record(adata.uns, given.slot, normalized=self._normalized)
+        values = result.collect()
+        make_real(adata, in_memory=self.target == Slot())  # assigning to a backed X would write into its file
+        if self.keep_raw:
+            _set_raw(adata, adata.X if given.slot == Slot() and not self._normalized else self._raw)
+        if self._counts_to is not None and not self._counts_to.exists(adata):
+            self._counts_to.write(adata, adata.X)
+        self.target.write(adata, values)
+        annotate(adata, {**fields, "uns": {**fields.get("uns", {}), **history, **logs}})
+        return None
+
+    def _history(self, after: Probe) -> History:
+        given, earlier = self.given, self.given.history
+        if earlier is not None and (earlier.steps or given.slot == RAW):
+            before = self._before if earlier.steps == ["normalize"] else earlier.before
+            return History([*earlier.steps, given.step], earlier.origin, earlier.n_genes, before, after)
+        origin = given.slot if given.slot != self.target else self._counts_to
+        return History([given.step], str(origin or ""), given.matrix.shape[1], self._before, after)
+
+    def _raw_is_before(self) -> bool:
+        adata, history = self.given.adata, self.given.history
+        if adata.raw is None or adata.raw.n_vars != adata.n_vars or history is None or history.before is None:
+            return False
+        with RAW.open(adata, self.given.matrix.backend) as raw:
+            return bool(history.before.is_in(raw))
+
+    def _place_for_counts(self) -> Slot | None:
+        """The slot that will hold the target's counts, if it has any. Refuse to replace the only copy in a layer."""
+        adata, target, backend = self.given.adata, self.target, self.given.matrix.backend
+        if not self.inplace or target.kind == "obsm" or not target.exists(adata):
+            return None
+        with target.open(adata, backend) as old:
+            if not (
+                target == COUNTS or (self._normalized and target == self.given.slot) or look_like_counts(old)
+            ):
+                return None
+            layers = [Slot("layers", key) for key in adata.layers if key]
+            others = [COUNTS] if target == Slot() else [] if target == COUNTS else [Slot(), *layers]
+            for other in others:
+                if other != target and other.exists(adata) and _is_copy(adata, other, target, old):
+                    return other
+        if target != Slot():
+            raise ValueError(
+                f"The result would replace the counts in {target}. Name a new layer for it with key_added=."
+            )
+        names = ("counts" if number == 1 else f"counts_{number}" for number in count(1))
+        place = Slot("layers", next(name for name in names if name not in adata.layers))
+        if place != COUNTS:
+            logger.warning(f"{COUNTS} differs from the counts in X, so those are kept in {place}.")
+        return place
+
+
+def annotate(adata: AnnData, fields: Fields) -> None:
+    make_real(adata)
+    for attribute, entries in fields.items():
+        for key, value in entries.items():
+            getattr(adata, attribute)[key] = value
+
+
+def _is_copy(adata: AnnData, slot: Slot, original: Slot, values: Matrix) -> bool:
+    """By a sample of the cells, and by every cell's total unless that takes passes over a lazy array."""
+    if slot.read(adata) is original.read(adata):
+        return True
+    with slot.open(adata, values.backend) as other:
+        if other.is_lazy != values.is_lazy or not np.allclose(sample_values(other), sample_values(values)):
+            return False
+        totals = (each.backend.to_host(each.survey().totals) for each in (other, values))
+        return values.is_lazy or np.allclose(next(totals), next(totals))
+
+
+def _set_raw(adata: AnnData, values: Any) -> None:
+    var = adata.var.copy() if isinstance(adata.var, pd.DataFrame) else adata.var.to_memory()
+    with warnings.catch_warnings(action="ignore"):  # about duplicate names, which have been reported already
+        adata.raw = AnnData(values, obs=pd.DataFrame(index=adata.obs_names), var=var)
