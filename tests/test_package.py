@@ -1,8 +1,10 @@
 """The shape of the package: its layers, its public names, and what importing it costs."""
 
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -29,7 +31,6 @@ ONLY_UP_TO = {
     "cupy": "backend",
     "cupyx": "backend",
     "cuml": "backend",
-    "dask": "matrices",
 }
 ONLY_FROM = {"anndata": "slots", "matplotlib": "pl"}
 MODULES = sorted(
@@ -61,8 +62,47 @@ def test_imports_point_down(module):
             <= layer
             <= LAYERS.index(ONLY_UP_TO.get(library, LAYERS[-1]))
         )
-    if layer > LAYERS.index("matrices"):
-        assert "issparse" not in (PACKAGE / module).read_text(encoding="utf-8")
+        assert library != "dask" or LAYERS[layer] in ("matrices", "files")
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_containers_and_devices_are_told_apart_only_in_the_lowest_layers(module):
+    layer, source = Path(module).parts[0], (PACKAGE / module).read_text(encoding="utf-8")
+    assert layer in ("backend", "matrices", "files") or "issparse" not in source
+    tests_for_a_device = re.findall(
+        r'(?<!arguments\.device )[!=]= "(?:cpu|cupy|cuda)"|"cupy" in|is (?:not )?cpu\(\)', source
+    )
+    assert layer == "backend" or not tests_for_a_device
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_private_modules_stay_in_their_package(module):
+    for library, *inside in imports(module):
+        for depth, name in enumerate(inside):
+            if name.startswith("_") and not name.startswith("__"):
+                assert (library, *inside[:depth]) == ("cobra_gpu", *Path(module).parent.parts)
+
+
+@pytest.mark.parametrize("unit", ["module", "package"])
+def test_imports_have_no_cycle(unit):
+    """Imports inside functions and for type checkers count too."""
+
+    def file_of(parts):
+        candidates = (
+            Path(*parts[:end], *last) for end in range(len(parts), 0, -1) for last in ([], ["__init__"])
+        )
+        return next(
+            (file for each in candidates if (PACKAGE / (file := each.with_suffix(".py"))).is_file()), None
+        )
+
+    def name(file):
+        return file if unit == "module" or file.parent == Path("methods") else file.parent
+
+    graph = TopologicalSorter()
+    for module in map(Path, MODULES):
+        files = [file_of(inside) for library, *inside in imports(module) if library == "cobra_gpu"]
+        graph.add(name(module), *{name(file) for file in files if file} - {name(module)})
+    assert list(graph.static_order())  # raises, and names the cycle, if there is one
 
 
 def test_public_names():
