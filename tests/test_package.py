@@ -107,7 +107,15 @@ def test_imports_have_no_cycle(unit):
 
 def test_public_names():
     assert all(getattr(cg, name) for name in cg.__all__)
-    assert set(cg.pp.__all__) == {"cobra", "corrected_pca", "normalize", "pseudo_cell_types", "scpls"}
+    assert set(cg.pp.__all__) == {
+        "cobra",
+        "corrected_pca",
+        "fit_reference",
+        "map_query",
+        "normalize",
+        "pseudo_cell_types",
+        "scpls",
+    }
 
 
 @pytest.mark.parametrize(

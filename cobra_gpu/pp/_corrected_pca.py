@@ -1,7 +1,6 @@
 """`pp.corrected_pca`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -118,10 +117,9 @@ def _components(
 ) -> tuple[NDArray[Any], NDArray[Any], dict[str, Any]]:
     """The scores, the loadings of all genes, and the entries that scanpy records about a PCA."""
     backend, dtype, (n_cells, n_genes) = fit.values.backend, fit.values.dtype, fit.values.shape
-    effects = backend.xp.take(fit.correction.effects, backend.asarray(genes), axis=2)
     count = min(n_comps, len(genes), n_cells - 1)
     scores, components = corrected_components(
-        fit.values.genes(genes), replace(fit.correction, effects=effects), count
+        fit.values.genes(genes), fit.correction.for_genes(genes, backend), count
     )
     loadings = np.zeros((n_genes, count), dtype)
     loadings[genes] = backend.to_host(components.loadings)

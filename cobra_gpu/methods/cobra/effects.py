@@ -1,7 +1,7 @@
 """The two passes, and the solve between them."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -30,6 +30,9 @@ class Correction:
         return cls(
             cells.stratum, cells.weights * ~spared[:, None] if spared.any() else cells.weights, effects
         )
+
+    def for_genes(self, genes: NDArray[np.int64], backend: Backend) -> Self:
+        return replace(self, effects=backend.xp.take(self.effects, backend.asarray(genes), axis=2))
 
     def apply(self, matrix: Matrix) -> Matrix:
         """Pass 2, lazily."""

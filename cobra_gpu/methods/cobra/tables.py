@@ -10,6 +10,7 @@ from cobra_gpu.backend import Array, Backend
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.cobra.design import Design, Singletons
 from cobra_gpu.methods.cobra.effects import Correction, fitted, stratum_means
+from cobra_gpu.methods.cobra.gram_schmidt import divide
 from cobra_gpu.methods.cobra.projection import projection
 from cobra_gpu.methods.cobra.settings import CobraSettings
 from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, Strata
@@ -46,15 +47,14 @@ class Tables:
         log_singletons(int(spared.sum()))
         return Correction.of(cells, self.effects, spared)
 
-    def mapping(self, matrix: Matrix, metadata: Metadata, settings: CobraSettings) -> Correction:
+    def mapping(
+        self, matrix: Matrix, metadata: Metadata, settings: CobraSettings, *, offset_others: bool = False
+    ) -> Correction:
         """The correction of new batches: their own full fit is replaced by the fitted biology.
 
-        Cells that the fit has no counterpart for keep their values, with a warning.
+        Cells that the fit has no counterpart for keep their values, with a warning. With `offset_others`, they
+        and the singletons lose the mean effect of their batch's other cells instead.
         """
-        if old := sorted(set(metadata.batch.levels) & set(self.strata.labels[:, BATCH])):
-            raise ValueError(
-                f"These batches are in the reference, so use transform: {listing(map(repr, old))}."
-            )
         backend, design = (
             matrix.backend,
             Design.of(self.strata.aligned(metadata), replace(settings, reference=None)),
@@ -71,11 +71,33 @@ class Tables:
 
         seen = {tuple(row) for row in self.strata.labels[:, CELL_TYPE:]}
         is_new = np.array([tuple(row) not in seen for row in new.labels[:, CELL_TYPE:]])
+        if offset_others:
+            return _with_offsets(design, effects, is_new, backend)
         if unknown := dict.fromkeys(" / ".join(map(repr, row)) for row in new.labels[is_new, CELL_TYPE:]):
             count = new.sizes[is_new].sum()
             warn([f"The reference has no {listing(unknown)}: those {count:,.0f} cells keep their values."])
         log_singletons(int(design.is_spared.sum()))
         return Correction.of(design.cells, effects, design.is_spared | is_new[design.cells.stratum])
+
+
+def _with_offsets(design: Design, effects: Array, is_new: NDArray[np.bool_], backend: Backend) -> Correction:
+    """Add a row of effects for each batch, and give it to the cells that cannot have their own stratum's."""
+    strata, cells, xp = design.strata, design.cells, backend.xp
+    batch, mass = strata.codes(BATCH), strata.sizes * ~is_new
+    totals, offsets = np.bincount(batch, mass), backend.zeros((int(batch.max()) + 1, *effects.shape[1:]))
+    if lost := dict.fromkeys(strata.labels[totals[batch] == 0, BATCH]):
+        warn(
+            [
+                f"No cell of {listing(map(repr, lost))} has a counterpart in the reference, so they keep their values."
+            ]
+        )
+    shares = divide(mass, totals[batch])[:, None] * np.eye(strata.n_weights)[0]
+    backend.add_sums(
+        backend.contiguous(effects[:, 0, :]), backend.asarray(batch), backend.asarray(shares), False, offsets
+    )
+    is_other = is_new[cells.stratum] | design.is_spared
+    groups = np.where(is_other, len(batch) + batch[cells.stratum], cells.stratum)
+    return Correction(groups, cells.weights, xp.concat([effects, offsets]))
 
 
 def _joined(first: Strata, second: Strata) -> Strata:

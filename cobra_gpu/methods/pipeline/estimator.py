@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from cobra_gpu.backend import Array, Device
 from cobra_gpu.matrices import Matrix, MatrixLike, open_matrix
 from cobra_gpu.methods.cobra.settings import ClusterCount, CobraSettings, FlavorName, PcCount, Unlabeled
+from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import Column, Columns, Metadata
 from cobra_gpu.methods.pipeline import storage
 from cobra_gpu.methods.pipeline.fit import Data, Fit, fit
@@ -182,6 +183,10 @@ class Cobra(Estimator):
         combination with the covariates, that the reference lacks keep their values, with a warning.
         """
         with self._opened(X, batch, cell_type, covariates, genes) as (model, matrix, metadata, columns):
+            if old := sorted(model.batches & set(metadata.batch.levels)):
+                raise ValueError(
+                    f"These batches are in the reference, so use transform: {listing(map(repr, old))}."
+                )
             return model.mapping(matrix, metadata.require_groups(), columns).apply(matrix).collect()
 
     def save(self, path: str | os.PathLike[str]) -> None:

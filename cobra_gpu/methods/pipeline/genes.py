@@ -40,14 +40,15 @@ def fitted_columns(
         return wanted.astype(np.int64)
     if fitted is None:
         raise KeyError("The fit was given no gene names, so give the genes as positions.")
-    return _positions([str(name) for name in wanted], [str(name) for name in fitted])
+    return positions([str(name) for name in wanted], [str(name) for name in fitted])
 
 
 def _are_integers(names: NDArray[Any]) -> bool:
     return pd.api.types.infer_dtype(names) == "integer"
 
 
-def _positions(wanted: list[str], fitted: list[str]) -> NDArray[Any] | slice:
+def positions(wanted: list[str], fitted: list[str]) -> NDArray[Any] | slice:
+    """Where these names are among the fitted ones."""
     if wanted == fitted:
         return slice(None)
     index = pd.Index(fitted)

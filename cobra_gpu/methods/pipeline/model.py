@@ -10,11 +10,13 @@ from numpy.typing import NDArray
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.cobra.effects import Correction
 from cobra_gpu.methods.cobra.settings import CobraSettings
+from cobra_gpu.methods.cobra.strata import BATCH, FIRST_COVARIATE
 from cobra_gpu.methods.cobra.tables import Tables
 from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.normalization import look_like_counts
 from cobra_gpu.methods.pipeline.fit import Fit
 from cobra_gpu.methods.pseudo.classifier import Classifier
+from cobra_gpu.methods.transfer.atlas import Atlas
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,10 @@ class Model:
     classifier: Classifier | None = None
     labels: NDArray[np.int64] | None = None
     history: pd.DataFrame | None = None
+    atlas: Atlas | None = None
+    """What a query's types are predicted from, after `pp.fit_reference`."""
+    whole_library: bool = False
+    """Whether the library sizes counted other genes than the fitted ones."""
 
     @classmethod
     def of(cls, fit: Fit, gene_names: NDArray[Any] | None) -> Self:
@@ -50,9 +56,18 @@ class Model:
     def n_genes(self) -> int:
         return int(self.tables.effects.shape[2])
 
+    @property
+    def covariates(self) -> list[str]:
+        """The names of those that other cells must have."""
+        return [*self.tables.strata.names[FIRST_COVARIATE:], *self.tables.strata.slope_names]
+
+    @property
+    def batches(self) -> set[str]:
+        return set(self.tables.strata.labels[:, BATCH])
+
     def correction(self, matrix: Matrix, metadata: Metadata, columns: NDArray[Any] | slice) -> Correction:
         """The correction of cells of the fitted batches. The matrix holds these `columns` of the fitted genes."""
-        self._require_scale(matrix)
+        self.require_scale(matrix)
         if metadata.cell_type is None:
             types = self._classifier(columns).predict(matrix, self.tables.strata.aligned(metadata))
             metadata = replace(metadata, cell_type=types)
@@ -60,16 +75,17 @@ class Model:
 
     def mapping(self, matrix: Matrix, metadata: Metadata, columns: NDArray[Any] | slice) -> Correction:
         """The correction of new batches onto the fitted ones."""
-        self._require_scale(matrix)
+        self.require_scale(matrix)
         if metadata.cell_type is None:
             metadata = replace(metadata, cell_type=self._classifier(columns).place(matrix, metadata))
         return self.tables.for_genes(columns).mapping(matrix, metadata, self.settings)
 
-    def _require_scale(self, matrix: Matrix) -> None:
+    def require_scale(self, matrix: Matrix) -> None:
+        """Refuse counts if the fit was given none."""
         if not self.takes_counts and look_like_counts(matrix, beyond=1):
             raise ValueError(
                 "These values are counts, but the model was fitted on logarithms or other fractional values. "
-                "Normalise them in the same way first, or use pp.map_query, which does."
+                "Normalise them as its data were. pp.map_query does so if pp.fit_reference was given counts."
             )
 
     def _classifier(self, columns: NDArray[Any] | slice) -> Classifier:

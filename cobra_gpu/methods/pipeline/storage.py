@@ -6,6 +6,7 @@ attribute in which the model holds an entry may be renamed freely.
 
 import json
 import os
+import re
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ from cobra_gpu.methods.cobra.tables import Tables
 from cobra_gpu.methods.pipeline.model import Model
 from cobra_gpu.methods.pseudo.classifier import Classifier
 from cobra_gpu.methods.pseudo.space import Space
+from cobra_gpu.methods.transfer.atlas import Atlas
 
 FORMAT = "cobra_gpu.Cobra"
 VERSION = 2
@@ -44,6 +46,7 @@ class Entry:
 SCHEMA = {
     "settings": Entry("settings", "settings"),
     "takes_counts": Entry("takes_counts", "flag"),
+    "whole_library": Entry("whole_library", "flag"),
     "genes": Entry("gene_names", "text", "genes"),
     "contrasts": Entry("contrasts", "table"),
     "n_singletons": Entry("n_singletons", "count"),
@@ -70,6 +73,14 @@ SCHEMA = {
     "classifier/effects": Entry("classifier.effects", "float64", "groups types components"),
     "classifier/present": Entry("classifier.present", "bool", "groups types"),
     "classifier/covariance": Entry("classifier.covariance", "float64", "components components"),
+    "atlas/genes": Entry("atlas.genes", "int64", "atlas_genes", indexes="genes"),
+    "atlas/loadings": Entry("atlas.loadings", "float64", "atlas_genes atlas_components"),
+    "atlas/covariance": Entry("atlas.covariance", "float64", "atlas_components atlas_components"),
+    "atlas/names": Entry("atlas.types", "text", "atlas_types"),
+    "atlas/types": Entry("atlas.type_of", "int64", "atlas_clusters", indexes="atlas_types"),
+    "atlas/sizes": Entry("atlas.sizes", "float64", "atlas_clusters"),
+    "atlas/profiles": Entry("atlas.profiles", "float64", "atlas_clusters atlas_genes"),
+    "atlas/noise": Entry("atlas.noise", "float64", "atlas_clusters"),
 }
 PARTS: dict[str, Any] = {  # the class of each attribute that holds entries, innermost first
     "tables.strata": Strata,
@@ -77,13 +88,21 @@ PARTS: dict[str, Any] = {  # the class of each attribute that holds entries, inn
     "tables": Tables,
     "classifier.space": Space,
     "classifier": Classifier,
+    "atlas": Atlas,
     "": Model,
 }
-FORMAT_1 = {  # its keys, in the order of those of `SCHEMA` that they become
-    "": "gene_names.json contrasts.json n_singletons.json labels history.json",
-    "reference.strata.": "names.json labels.json sizes slope_names.json resolution centres whitening spread",
-    "reference.": "singletons.leverage singletons.whole effects biology",
-    "classifier.": "space.genes space.loadings space.centre groups.json centres type_of effects present covariance",
+RENAMED_SINCE_FORMAT_1 = {  # after "reference." or "reference.strata." has become "projection/", and "." "/"
+    "gene_names": "genes",
+    "projection/names": "projection/columns",
+    "projection/labels": "projection/strata",
+    "projection/slope_names": "projection/slopes",
+    "projection/spread": "projection/unwhitening",
+    "projection/singletons/leverage": "projection/leverage",
+    "projection/singletons/whole": "projection/singletons",
+    "classifier/space/genes": "classifier/genes",
+    "classifier/space/loadings": "classifier/loadings",
+    "classifier/space/centre": "classifier/centre",
+    "classifier/type_of": "classifier/types",
 }
 
 
@@ -172,9 +191,10 @@ def _decode(key: str, array: Any, kind: str) -> Any:
 
 def _from_format_1(old: Mapping[str, Any]) -> dict[str, Any]:
     """Format 1 has other keys and only two settings, and its labels include any named "unknown"."""
-    keys = [prefix + name for prefix, names in FORMAT_1.items() for name in names.split()]
-    new = {key: old[before] for key, before in zip([*SCHEMA][2:], keys, strict=False) if before in old}
-    flags = {name: json.loads(old[f"{name}.json"].tobytes()) for name in ("orthogonalize", "keep_singletons")}
+    keys = {key: re.sub(r"^reference(\.strata)?", "projection", key.removesuffix(".json")) for key in old}
+    paths = {key: name.replace(".", "/") for key, name in keys.items()}
+    new = {RENAMED_SINCE_FORMAT_1.get(path, path): old[key] for key, path in paths.items()}
+    flags = {name: json.loads(new[name].tobytes()) for name in ("orthogonalize", "keep_singletons")}
     # The two tables add up to the strata's means, so these are the genes' totals: whole, if they are of counts.
     totals = new["projection/sizes"] @ (new["projection/effects"] + new["projection/biology"])[:, 0, :]
     takes_counts = bool(np.allclose(totals, np.rint(totals), rtol=1e-12, atol=1e-6))
