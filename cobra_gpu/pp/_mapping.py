@@ -98,7 +98,7 @@ def fit_reference(
         model = replace(
             model,
             settings=replace(model.settings, normalize="log") if is_scanpys else model.settings,
-            whole_library=bool(fit.settings.normalize == "log" and share < 0.5),
+            whole_library=bool(fit.settings.normalize == "log" and size_factors is None and share < 0.99),
         )
     return Cobra.of(model, device)
 

@@ -89,8 +89,8 @@ def test_a_few_genes_may_be_missing_but_not_many(model, query):
 def test_a_reference_of_chosen_genes_normalises_a_query_by_its_whole_library(query):
     reference = REFERENCE.copy()
     reference.obs["total_counts"] = np.ravel(reference.X.sum(axis=1))
-    logs = oracles.log_normalize(query.X)[:, :100]
-    cg.pp.map_query(query, cg.pp.fit_reference(reference[:, :100], "batch", label_key="cell_type"))
+    logs = oracles.log_normalize(query.X)[:, :60]
+    cg.pp.map_query(query, cg.pp.fit_reference(reference[:, :60], "batch", label_key="cell_type"))
     oracles.assert_parity(query.raw.X, logs, logs)
 
 

@@ -181,7 +181,9 @@ def test_a_reference_among_several_keys():
 @pytest.mark.parametrize("method", ["transform", "map_batches"])
 def test_counts_are_refused_by_a_model_of_logarithms(fitted, method):
     with pytest.raises(ValueError, match="are counts, but the model"):
-        getattr(fitted, method)(np.random.default_rng(0).poisson(1, X.shape), *metadata(OBS))
+        getattr(fitted, method)(
+            np.random.default_rng(0).poisson(1, X.shape), *metadata(OBS.assign(batch="new"))
+        )
 
 
 def test_scikit_learn_can_clone_it():
