@@ -80,7 +80,7 @@ SCHEMA = {
     "atlas/types": Entry("atlas.type_of", "int64", "atlas_clusters", indexes="atlas_types"),
     "atlas/sizes": Entry("atlas.sizes", "float64", "atlas_clusters"),
     "atlas/profiles": Entry("atlas.profiles", "float64", "atlas_clusters atlas_genes"),
-    "atlas/noise": Entry("atlas.noise", "float64", "atlas_clusters"),
+    "atlas/noise": Entry("atlas.noise", "float64", "atlas_clusters atlas_genes"),
 }
 PARTS: dict[str, Any] = {  # the class of each attribute that holds entries, innermost first
     "tables.strata": Strata,

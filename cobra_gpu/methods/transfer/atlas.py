@@ -25,7 +25,7 @@ class Atlas:
     type_of: NDArray[np.int64]  # per cluster
     sizes: NDArray[np.float64]  # per cluster, in the sample
     profiles: NDArray[np.float64]  # clusters x genes: the means
-    noise: NDArray[np.float64]  # per cluster: the variance of a profile, as a mean over the genes
+    noise: NDArray[np.float64]  # clusters x genes: the variances of those means
 
     @classmethod
     def of(cls, sample: Matrix, labels: Factor, genes: NDArray[np.int64], rng: np.random.Generator) -> Self:
@@ -55,7 +55,13 @@ class Atlas:
         """The atlas for a matrix that has each fitted gene in these columns, or -1 where it lacks one."""
         kept = columns[self.genes] >= 0
         genes = columns[self.genes[kept]]
-        return replace(self, genes=genes, loadings=self.loadings[kept], profiles=self.profiles[:, kept])
+        return replace(
+            self,
+            genes=genes,
+            loadings=self.loadings[kept],
+            profiles=self.profiles[:, kept],
+            noise=self.noise[:, kept],
+        )
 
 
 def cluster(points: NDArray[np.float64], count: int, rng: np.random.Generator) -> NDArray[np.int64]:
@@ -65,12 +71,12 @@ def cluster(points: NDArray[np.float64], count: int, rng: np.random.Generator) -
 
 
 def moments(sample: Matrix, weights: NDArray[np.float64]) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
-    """For each column of cells x clusters weights: its sum, the weighted mean, and that mean's variance per gene."""
+    """For each column of cells x clusters weights: its sum, the weighted mean, and that mean's variance."""
     sizes = weights.sum(axis=0) + 1e-12
     means, squares = (
         sample.backend.to_host(sample.group_sums(weights=weights, squared=squared))[0] / sizes[:, None]
         for squared in (False, True)
     )
-    within, n_cells = np.mean(squares - means**2, axis=1), sizes**2 / (np.sum(weights**2, axis=0) + 1e-24)
+    within, n_cells = squares - means**2, (sizes**2 / (np.sum(weights**2, axis=0) + 1e-24))[:, None]
     # A cluster of one cell shows no variance, so each counts one more cell, of the usual variance.
-    return sizes, means, (within * n_cells + np.average(within, weights=sizes)) / n_cells**2
+    return sizes, means, (within * n_cells + np.average(within, axis=0, weights=sizes)) / n_cells**2

@@ -2,10 +2,12 @@
 
 A type that the reference lacks differs mostly outside the reference's components, and one cell is too noisy to
 show it. So the query is clustered by itself, and each cluster's mean profile is correlated with that of its type.
+A batch effect lowers that correlation too, and more for some types. So a population is new if it correlates much
+less than the query's best match to the same type does, by the standard of the distances between the known types.
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +18,7 @@ from cobra_gpu.methods.pca import pca
 from cobra_gpu.methods.transfer.atlas import Atlas, cluster, moments
 
 N_PCS, MOST_POPULATIONS = 20, 40
+ONE_TYPE = 0.4, 0.1  # what `_between_types` gives for blood cells
 WIDTH = 0.12  # of the soft weights, in squared distances between points of length under 1
 
 
@@ -46,6 +49,25 @@ class Populations:
         return softmax(closeness / WIDTH, axis=1)
 
 
+@dataclass(frozen=True)
+class Profiles:
+    means: NDArray[np.float64]  # groups x genes
+    noise: NDArray[np.float64]  # their variances
+
+    @classmethod
+    def pooled(cls, weights: NDArray[np.float64], atlas: Atlas) -> Self:
+        """Weighted means of the reference's clusters."""
+        shares = weights / weights.sum(axis=1, keepdims=True)
+        return cls(shares @ atlas.profiles, shares**2 @ atlas.noise)
+
+    def standardized(self, genes: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Rows whose products are correlations over the weighted genes, as they would be without the noise."""
+        centred = self.means - (self.means @ genes)[:, None]
+        variances = centred**2 @ genes
+        signal = np.maximum(variances - self.noise @ genes, 0.3 * variances)
+        return centred * np.sqrt(genes / (signal[:, None] + 1e-200))
+
+
 def novelty_terms(
     sample: Matrix,
     weights: NDArray[np.float64],
@@ -59,48 +81,36 @@ def novelty_terms(
     """
     sizes, means, noise = moments(sample, weights)
     matches = weights.T @ probabilities
-    matches = (matches + 1e-300) * atlas.membership.T[np.argmax(matches @ atlas.membership, axis=1)]
-    expected, expected_noise = _pooled(matches, atlas)
-    plain = _dissimilarity(means, expected, noise, expected_noise)
-    # The best-matched populations show the batch effect. Only half is taken off, since they too may be new.
-    trust = sizes / np.maximum(plain, max(np.quantile(weights @ plain, 0.25), 1e-3)) ** 2
-    offset = trust @ (means - depth * expected) / trust.sum()
-    found = np.maximum(_dissimilarity(means - offset / 2, expected, noise, expected_noise), 0)
-
-    types, type_noise = _pooled(atlas.membership.T * atlas.sizes, atlas)
-    apart = np.array(
-        [
-            _dissimilarity(types, one, type_noise, spread)
-            for one, spread in zip(types, type_noise, strict=True)
-        ]
+    types = np.argmax(matches @ atlas.membership, axis=1)
+    seen, known = (
+        Profiles(means, noise),
+        Profiles.pooled((matches + 1e-300) * atlas.membership.T[types], atlas),
     )
-    usual, nearest = np.quantile(weights @ found, 0.25), 0.1  # with one type, a usual distance between two
-    if len(types) > 1:
-        usual, nearest = (
-            min(usual, apart.max() / 2),
-            np.median(np.min(apart + np.diag([np.inf] * len(types)), axis=1)),
-        )
-    chance = (noise + expected_noise) / (expected.var(axis=1) + 1e-300)
-    return found, 2 * usual + (max(nearest, 1e-3) + chance) / 3
+
+    def dissimilarity(genes: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.maximum(1 - np.vecdot(seen.standardized(genes), known.standardized(genes)), 0)
+
+    # The best-matched populations show which genes have a batch effect, and those genes count less.
+    plain = dissimilarity(np.full(means.shape[1], 1 / means.shape[1]))
+    trust = sizes / np.maximum(plain, max(np.quantile(weights @ plain, 0.25), 1e-3)) ** 2
+    effects = (trust @ (means - depth * known.means) / trust.sum()) ** 2
+    genes = 1 / (1 + effects / (effects.mean() + 1e-200))
+    found = dissimilarity(genes := genes / genes.sum())
+
+    chance = (noise + known.noise) @ genes / (known.means.var(axis=1) + 1e-200) / 3
+    best = np.argmin(np.where(types[:, None] == types, found + chance, np.inf), axis=1)
+    farthest, nearest = _between_types(atlas, genes)
+    usual = np.minimum(np.maximum(found[best], np.quantile(weights @ found, 0.25)), farthest / 2)
+    return found, 1.5 * usual + nearest / 4 + chance
 
 
-def _pooled(weights: NDArray[np.float64], atlas: Atlas) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Weighted means of the reference's profiles, and their noise."""
-    shares = weights / weights.sum(axis=1, keepdims=True)
-    return shares @ atlas.profiles, shares**2 @ atlas.noise
-
-
-def _dissimilarity(
-    first: NDArray[Any], second: NDArray[Any], first_noise: Any, second_noise: Any
-) -> NDArray[Any]:
-    """One minus the correlation over the genes, as it would be without the profiles' sampling noise."""
-    first, second = (each - each.mean(axis=-1, keepdims=True) for each in (first, second))
-    variances = [np.mean(each**2, axis=-1) for each in (first, second)]
-    signal = [
-        np.maximum(v - noise, 0.3 * v)
-        for v, noise in zip(variances, (first_noise, second_noise), strict=True)
-    ]
-    return 1 - np.mean(first * second, axis=-1) / np.sqrt(signal[0] * signal[1] + 1e-300)
+def _between_types(atlas: Atlas, genes: NDArray[np.float64]) -> tuple[float, float]:
+    """The largest dissimilarity of two of the reference's types, and the median one of a type and its nearest."""
+    if len(atlas.types) == 1:
+        return ONE_TYPE
+    rows = Profiles.pooled(atlas.membership.T * atlas.sizes, atlas).standardized(genes)
+    apart = np.maximum(1 - rows @ rows.T, 1e-3)[~np.eye(len(rows), dtype=bool)].reshape(len(rows), -1)
+    return float(apart.max()), float(np.median(apart.min(axis=1)))
 
 
 def _shrunk(points: NDArray[np.float64], scale: float) -> NDArray[np.float64]:
