@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from cobra_gpu.backend import Array, Backend, cpu
+from cobra_gpu.backend import Array, Backend
 
 SURELY_FITS = 1 << 26
 
 
 def require_room(home: Backend, shape: tuple[int, int], dtype: np.dtype[Any]) -> None:
-    """Only the host is asked in advance: it grants more than it has, whereas a GPU's allocator just fails."""
+    """Check host memory first, since the system overcommits it. A GPU allocation fails by itself."""
     size = shape[0] * shape[1] * dtype.itemsize
-    if home is cpu() and size > SURELY_FITS and size > home.free_bytes():
+    if home.is_host and size > SURELY_FITS and size > home.free_bytes():
         raise _refusal(home, shape, dtype)
 
 

@@ -1,7 +1,7 @@
 """The K-means engines against scikit-learn, and against the definition of a fixed point."""
 
 import sys
-from types import SimpleNamespace
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,6 +12,8 @@ from sklearn.cluster import KMeans
 
 from cobra_gpu.backend import cpu
 from cobra_gpu.backend import kmeans as engines
+from tests import tiers
+from tests.tiers import software
 
 
 def blobs(seed, n_points=300):
@@ -50,25 +52,51 @@ def test_seeds_are_distinct_points():
     assert len(engines.seeds(np.zeros((5, 2)), 3, np.random.default_rng(0))) == 1
 
 
-def test_loading_cuml_keeps_the_allocator(monkeypatch, tmp_path):
-    """With stand-ins: like cuML, this one sets CuPy's allocator when imported, and refuses a tolerance of 0."""
-    allocators = ["the user's"]
-    cuda = SimpleNamespace(get_allocator=lambda: allocators[-1], set_allocator=allocators.append)
+@pytest.mark.gpu
+@pytest.mark.software_driver
+def test_lloyd_waits_rarely():
+    gpu, points = tiers.backend("gpu"), np.random.default_rng(0).normal(size=(600, 5))
+    expected = KMeans(7, init=points[:7], n_init=1, tol=0).fit(points)
+    with software.counting() as tally:
+        found = engines.kmeans(gpu.asarray(points), points[:7], gpu)
+    np.testing.assert_array_equal(found.labels, expected.labels_)
+    assert tally["waits"] <= 2 < expected.n_iter_ / 5
+
+
+CUML = {
+    "working": "from sklearn import cluster\nimport cupy, types\n"
+    "class KMeans:\n"
+    "    def __init__(self, *, n_clusters, init, n_init, tol, output_type):\n"
+    "        assert tol > 0\n"
+    "        self.inner = cluster.KMeans(n_clusters, init=init.get(), n_init=n_init, tol=tol)\n"
+    "    def fit(self, X):\n"
+    "        KMeans.ran = True\n"
+    "        return types.SimpleNamespace(cluster_centers_=cupy.asarray(self.inner.fit(X.get()).cluster_centers_))",
+    "without its library": "raise OSError('libcuml.so: cannot open shared object file')",
+    "failing when used": "def KMeans(**options): raise RuntimeError('no kernel image')",
+}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("own_allocator", [False, True])
+@pytest.mark.parametrize("state", CUML)
+def test_whatever_cuml_does_the_labels_and_the_allocator_hold(monkeypatch, tmp_path, state, own_allocator):
+    """With a stand-in: like cuML, it sets CuPy's allocator when imported, and refuses a tolerance of 0."""
+    import cupy
+
     (tmp_path / "cuml").mkdir()
-    (tmp_path / "cuml/__init__.py").write_text("import cupy\ncupy.cuda.set_allocator('rmm')")
-    (tmp_path / "cuml/cluster.py").write_text(
-        "from sklearn import cluster\n"
-        "def KMeans(*, n_clusters, init, n_init, tol, output_type):\n"
-        "    assert tol > 0\n"
-        "    return cluster.KMeans(n_clusters, init=init, n_init=n_init, tol=tol)"
+    (tmp_path / "cuml/__init__.py").write_text(
+        "import cupy\ncupy.cuda.set_allocator(cupy.cuda.malloc_managed)"
     )
+    (tmp_path / "cuml/cluster.py").write_text(CUML[state])
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(sys.modules, "cupy", SimpleNamespace(cuda=cuda))
-    monkeypatch.setattr(engines, "_cuml_kmeans", engines._cuml_kmeans.__wrapped__)
     for name in ("cuml", "cuml.cluster"):
         monkeypatch.setitem(sys.modules, name, None)  # so that the stand-in is dropped afterwards
         del sys.modules[name]
-    points = blobs(0)
-    found = engines.kmeans(points, points[:4], cpu(), engines.cuml)
-    assert allocators == ["the user's", "rmm", "the user's"]
+    gpu, points, before = tiers.backend("gpu"), blobs(0), cupy.cuda.get_allocator()
+    with cupy.cuda.using_allocator(cupy.cuda.MemoryPool().malloc) if own_allocator else nullcontext():
+        found = engines.kmeans(gpu.asarray(points), points[:4], gpu)
+    assert cupy.cuda.get_allocator() == before
     np.testing.assert_array_equal(found.labels, engines.kmeans(points, points[:4], cpu()).labels)
+    if state == "working" and not own_allocator:
+        assert sys.modules["cuml.cluster"].KMeans.ran

@@ -93,6 +93,22 @@ def test_unsorted_and_repeated_entries_are_added_up_in_a_copy(cp):
     np.testing.assert_array_equal(X.indices.get(), arrays[1])
 
 
+def test_unsorted_rows_are_read_where_they_are(cp):
+    import cupyx.scipy.sparse
+
+    order = rng.permutation(300)
+    values = sp.random_array((400, 300), density=0.3, format="csr", dtype=np.float32, rng=0)
+    arrays = values.data, order[values.indices].astype(np.int32), values.indptr
+    X, pool = (
+        cupyx.scipy.sparse.csr_matrix(tuple(map(cp.array, arrays)), shape=values.shape),
+        cp.cuda.MemoryPool(),
+    )
+    with cp.cuda.using_allocator(pool.malloc), open_matrix(X) as matrix:
+        sums = matrix.group_sums()
+    assert pool.total_bytes() <= 8 * values.nnz  # a pool keeps all that it has ever held
+    np.testing.assert_allclose(sums.get()[0, 0, order], oracles.dense(values).sum(axis=0))
+
+
 @pytest.mark.parametrize("hold", [to_gpu, in_chunks])
 @pytest.mark.parametrize("kind", ["C", "csr"])
 def test_picking_cells_and_genes(kind, hold):
