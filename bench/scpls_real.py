@@ -1,8 +1,8 @@
 """scPLS on public data: ``python -m bench.scpls_real GRUN.h5ad BUETTNER.h5ad [OTHER.h5ad ...]``.
 
-All hold counts, the first two with spike-ins named "ERCC-". Grün et al. 2014 needs ``obs["cell_type"]`` (cell or pool) and
-``obs["condition"]`` (the medium). Buettner et al. 2015 needs ``obs["phase"]``, ``obs["size_factor"]`` and
-``var["is_cell_cycle"]``. The others need ``obs["cell_type"]``.
+All hold counts, the first two with spike-ins named "ERCC-". Grün et al. 2014 needs ``obs["cell_type"]``
+(cell or pool) and ``obs["condition"]`` (the medium). Buettner et al. 2015 needs ``obs["phase"]``,
+``obs["size_factor"]`` and ``var["is_cell_cycle"]``. The others need ``obs["cell_type"]``.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""scPLS's speed and memory: ``python -m bench.scpls_speed [small] [peer] [gapless] [search] [growth] [sparse] [memory]``."""
+"""scPLS's speed and memory: ``python -m bench.scpls_speed [PART ...]``, where each part is a function here."""
 
 import sys
 import time

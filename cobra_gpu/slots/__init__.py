@@ -2,7 +2,6 @@
 
 from cobra_gpu.slots.columns import column, keys, lookup, read_metadata
 from cobra_gpu.slots.genes import GeneMask, GeneSet, masked_genes, named_as_spike_ins, select_genes
-from cobra_gpu.slots.outcome import Outcome
 from cobra_gpu.slots.reading import Input, counts_slot, open_input, open_uncorrected, read_library
 from cobra_gpu.slots.slot import COUNTS, RAW, Slot
 from cobra_gpu.slots.writing import Fields, Output, annotate
@@ -14,7 +13,6 @@ __all__ = [
     "GeneMask",
     "GeneSet",
     "Input",
-    "Outcome",
     "Output",
     "Slot",
     "annotate",

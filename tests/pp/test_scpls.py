@@ -9,6 +9,7 @@ from sklearn.metrics import silhouette_score
 
 import cobra_gpu as cg
 from cobra_gpu.matrices import local
+from tests.methods.scpls import cases
 from tests.oracles import assert_near
 from tests.pp.scpls_cases import CYCLE, SPIKE_INS, counts
 
@@ -20,9 +21,10 @@ def adata():
     return counts()
 
 
-def by_arrays(logs, **options):
-    result = logs.copy()
-    result[:, ~IS_ERCC] = cg.ScPLS(**options).fit_transform(logs[:, ~IS_ERCC], logs[:, IS_ERCC])
+def by_arrays(logs, is_control=IS_ERCC, **options):
+    result, model = logs.copy(), cg.ScPLS(**options)
+    result[:, ~is_control] = model.fit_transform(logs[:, ~is_control], logs[:, is_control])
+    result[:, is_control] -= model.confounders_ @ model.control_loadings_.T
     return result
 
 
@@ -41,7 +43,9 @@ def test_writes_what_it_documents(tier, adata, expected):
     assert record["bic"].query("chosen")["log_likelihood"].item() == record["log_likelihood"][-1]
     scores, loadings = adata.obsm["X_scpls_confounders"], adata.varm["scpls_confounders"]
     logs = np.log10(raw.toarray() + 1)
-    assert_near((logs - scores @ loadings.T)[:, ~IS_ERCC], adata.X[:, ~IS_ERCC], 1e-5)
+    assert_near(logs - scores @ loadings.T, adata.X, 1e-5)
+    assert_near(adata.raw.X.toarray(), logs, 1e-6)
+    assert (adata.uns["log1p"], record["rng"], record["tol"]) == ({"base": 10}, 0, 1e-7)
     assert np.corrcoef(scores[:, 0], adata.obs["technical"])[0, 1] > 0.98
     assert adata.obsm["X_scpls_factors"].shape == (120, 2)
     assert not adata.varm["scpls_factors"][IS_ERCC].any()
@@ -86,7 +90,7 @@ def test_a_genes_name_is_not_taken_for_a_prefix(adata):
 @pytest.mark.filterwarnings("ignore:.*names are not unique")
 def test_duplicate_names(adata, expected):
     adata.var_names, adata.obs_names = np.where(IS_ERCC, "spike", "gene"), ["cell"] * 120
-    cg.pp.scpls(adata, ["spike"])
+    cg.pp.scpls(adata, "spike")
     assert_near(adata.X, expected, 1e-5)
 
 
@@ -110,8 +114,102 @@ def test_size_factors_divide_controls_that_are_the_cells_own_genes(adata):
     adata.var_names = adata.var_names.str.replace("ERCC-", "spike")
     logs = np.log10(adata.X.toarray() / np.where(IS_ERCC, 1, adata.obs[["size"]]) + 1)
     cg.pp.scpls(adata, CYCLE, size_factors=adata.obs["size"].tolist(), spike_ins="spike")
-    untouched = IS_ERCC | adata.var_names.isin(CYCLE)
-    assert_near(adata.X[:, untouched], logs[:, untouched], 1e-6)
+    assert_near(adata.raw.X.toarray(), logs, 1e-6)
+    assert_near(adata.X[:, IS_ERCC], logs[:, IS_ERCC], 1e-6)
+
+
+def test_library_sizes_may_stand_for_size_factors(adata):
+    sizes = adata.obs["size"] / adata.obs["size"].median()
+    results = [cg.pp.scpls(adata, "ERCC-", size_factors=each, inplace=False) for each in (sizes, 5e3 * sizes)]
+    assert_near(*results, 1e-6)
+
+
+def test_library_sizes_leave_out_the_spike_ins(tier, adata):
+    X = adata.X.toarray()
+    logs = np.log1p(X * np.where(IS_ERCC, 1, 1e4 / X[:, ~IS_ERCC].sum(axis=1, keepdims=True)))
+    assert_near(
+        cg.pp.scpls(adata, CYCLE, n_confounders=0, n_factors=0, inplace=False, device=tier), logs, 1e-6
+    )
+
+
+@pytest.mark.gpu
+def test_size_factors_and_masks_may_be_on_the_gpu(adata):
+    cupy = pytest.importorskip("cupy")
+    options = {"n_confounders": 0, "n_factors": 0, "inplace": False, "device": "cpu"}
+    arguments = {"controls": IS_ERCC, "targets": ~IS_ERCC, "size_factors": adata.obs["size"].to_numpy()}
+    result = cg.pp.scpls(adata, **{name: cupy.asarray(each) for name, each in arguments.items()}, **options)
+    np.testing.assert_array_equal(result, cg.pp.scpls(adata, **arguments, **options))
+
+
+@pytest.fixture
+def droplets():
+    X, kind, cycling = cases.droplets(n_controls=60)
+    adata = ad.AnnData(sp.csr_array(X), obs={"kind": kind, "cycling": cycling, "batch": np.arange(600) % 2})
+    adata.var["is_cycle"], adata.obs["total_counts"] = np.arange(900) < 60, X.sum(axis=1)
+    return adata
+
+
+def test_cycle_genes_on_droplet_counts_and_then_cobra(droplets):
+    logs, obs = cases.log_normalized(droplets.X.toarray()), droplets.obs
+    cg.pp.scpls(droplets, "is_cycle")
+    assert_near(droplets.X, by_arrays(logs, droplets.var["is_cycle"].to_numpy()), 1e-8)
+    cg.pp.cobra(droplets, "batch", label_key="kind")
+    assert_near(droplets.raw.X.toarray(), logs, 1e-12)
+    for genes in (slice(60), slice(None)):
+        before, after = (cases.between(X[:, genes], obs["cycling"].to_numpy()) for X in (logs, droplets.X))
+        assert after < 0.25 * before
+    assert cases.between(droplets.X, obs["kind"].to_numpy()) > 0.95 * cases.between(
+        logs, obs["kind"].to_numpy()
+    )
+
+
+def test_counts_cut_to_some_genes_use_the_whole_library(droplets):
+    result = cg.pp.scpls(droplets[:, :200].copy(), "is_cycle", n_confounders=0, n_factors=0, inplace=False)
+    assert_near(result, cases.log_normalized(droplets.X.toarray())[:, :200], 1e-12)
+
+
+@pytest.mark.parametrize("keep_raw", [True, False])
+@pytest.mark.parametrize("first", ["is_ercc", SPIKE_INS[:9]], ids=["the same controls", "fewer"])
+def test_a_second_call_gives_what_a_first_would(adata, expected, first, keep_raw):
+    raw = adata.X
+    cg.pp.scpls(adata, first, size_factors="size", n_confounders=1, n_factors=1, keep_raw=keep_raw)
+    cg.pp.scpls(adata, "ERCC-", keep_raw=keep_raw)
+    assert_near(adata.X, expected, 1e-5)
+    assert adata.layers["counts"] is raw
+    assert (adata.raw is not None) == keep_raw
+    if keep_raw:
+        assert_near(adata.raw.X.toarray(), np.log10(raw.toarray() + 1), 1e-6)
+
+
+def test_a_second_call_on_logarithms_starts_from_raw(adata, expected):
+    adata.X = np.log10(adata.X.toarray() + 1)
+    for _ in range(2):
+        cg.pp.scpls(adata, "ERCC-")
+    assert_near(adata.X, expected, 1e-5)
+
+
+def test_a_chain_can_be_run_again_but_its_last_call_does_not_stack(adata, tmp_path):
+    results = []
+    for _ in range(2):
+        cg.pp.scpls(adata, "ERCC-")
+        cg.pp.scpls(adata, CYCLE)
+        results.append(adata.X)
+        adata.write_h5ad(tmp_path / "chain.h5ad")
+        adata = ad.read_h5ad(tmp_path / "chain.h5ad")
+    np.testing.assert_array_equal(*results)
+    with pytest.raises(ValueError, match="again from the first"):
+        cg.pp.scpls(adata, CYCLE[1:])
+
+
+def test_the_only_counts_are_never_replaced(adata):
+    adata.layers["counts"], adata.X = adata.X, np.log1p(adata.X.toarray())
+    with pytest.raises(ValueError, match="key_added="):
+        cg.pp.scpls(adata, "ERCC-", layer="counts")
+
+
+def test_a_stale_log_record_does_not_outweigh_counts(adata, expected):
+    adata.uns["log1p"] = {"base": None}
+    assert_near(cg.pp.scpls(adata, "ERCC-", inplace=False), expected, 1e-5)
 
 
 def test_constant_and_unused_genes_get_only_the_logarithm(adata):
@@ -205,13 +303,13 @@ def test_the_results_can_be_saved_even_with_no_factors(adata, tmp_path):
         ("ERCC-", {"size_factors": "sise"}, "The closest: 'size'"),
         ("ERCC-", {"size_factors": "cell_type"}, "not a positive number, for 60 of 120 cells"),
         ("ERCC-", {"size_factors": [1, 2]}, "2 values, but the matrix has 120 cells"),
-        ("ERCC-", {"size_factors": "size", "layer": "centred"}, "size_factors divide counts"),
+        ("ERCC-", {"size_factors": "size", "layer": "centred"}, "size_factors= divide counts"),
         ("ERCC-", {"layer": "centred", "normalize": "log"}, "not counts"),
         ("ERCC-", {"layer": "tpm"}, "normalize='log'"),
         ("ERCC-", {"layer": "nan", "normalize": "none"}, "cell 'cell0' has nan for gene"),
         ("ERCC-", {"layer": "centered"}, "The closest: 'centred'"),
-        ("ERCC-", {"normalize": "paper"}, "normalize must be"),
-        ("ERCC-", {"result_key": "a/b"}, "result_key must be"),
+        ("ERCC-", {"normalize": "paper"}, "normalize= must be"),
+        ("ERCC-", {"result_key": "a/b"}, "result_key= must be"),
     ],
 )
 def test_bad_input_is_refused_before_anything_changes(adata, controls, options, message):

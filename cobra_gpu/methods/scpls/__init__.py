@@ -5,6 +5,7 @@ confounders ``z`` and the biological factors ``u`` are standard normal, and the 
 genes. The corrected targets are ``y - Ly E[z | x, y]``.
 
 - `settings`, `fit`, `estimator`: the options, the function that fits a `Model`, and the public class.
+- `logarithm`: from counts to the values that are corrected.
 - `correlation`: products with the genes' correlation matrix. Only these run on the device.
 - `em`, `start`, `passes`: the E and M steps, starting values, and the iteration.
 - `variants`: the paper's plain EM, EM-in-chunks and control-gene PCA.

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from cobra_gpu.backend import Array, Device
-from cobra_gpu.matrices import Matrix, open_matrix
+from cobra_gpu.matrices import Matrix, MatrixLike, open_matrix
 from cobra_gpu.matrices.side_by_side import SideBySide
 from cobra_gpu.methods.messages import warn
 from cobra_gpu.methods.scpls.fit import SOURCES, Model, fit, subtract
@@ -21,14 +21,15 @@ class ScPLS(Estimator):
 
     `targets` and `controls` are cells x genes matrices of the same cells: dense or sparse, on the host, on a GPU,
     on disk or in Dask. Their values are used as given, so take logarithms of counts first, or use `pp.scpls`.
+    Rarely detected genes are left out of the fit, and then corrected by a regression on its factors.
 
     Parameters
     ----------
     n_confounders
-        The number of factors that act on the controls and the targets, and are removed. None chooses it by BIC,
-        among the confounders that the controls alone can predict. It may choose 0.
+        The number of factors that act on the controls and the targets, and are removed. None chooses it,
+        among the factors that the controls alone can predict and that are specific to them. It may choose 0.
     n_factors
-        The number of biological factors, which act on the targets only and are kept. None chooses it by BIC,
+        The number of biological factors, which act on the targets only and are kept. None chooses it,
         and 0 is the paper's reduced model.
     method
         "fast" reaches the maximum of the likelihood in tens of passes. "em" is the paper's plain EM, "chunks"
@@ -53,7 +54,8 @@ class ScPLS(Estimator):
     confounders_, factors_
         The scores of the fitted cells: cells x confounders, and cells x biological factors.
     control_loadings_, confounder_loadings_, factor_loadings_
-        The paper's ``Lx``, ``Ly`` and ``Lu``: genes x factors.
+        The paper's ``Lx``, ``Ly`` and ``Lu``: genes x factors. To correct the controls too, subtract
+        ``confounders_ @ control_loadings_.T``.
     control_noise_, noise_
         The noise variances of the controls and of the targets.
     variance_shares_
@@ -61,9 +63,9 @@ class ScPLS(Estimator):
     support_
         The shares of the confounders' variance that the controls alone predict, largest first.
     log_likelihood_, converged_
-        The marginal log-likelihood at each pass of the final fit, and whether that reached `tol`.
+        The log-likelihood of the fitted genes at each pass of the final fit, and whether that reached `tol`.
     bic_
-        A table of every model that was fitted.
+        A table of the models that were compared.
 
     Examples
     --------
@@ -92,13 +94,13 @@ class ScPLS(Estimator):
         self._store(locals())
         self._model: Model | None = None
 
-    def fit(self, targets: Array, controls: Array) -> Self:
+    def fit(self, targets: MatrixLike, controls: MatrixLike) -> Self:
         """Estimate the model, and set the attributes."""
         with _open(targets, controls, self.device) as both:
             self._fit(both)
         return self
 
-    def transform(self, targets: Array, controls: Array) -> Array:
+    def transform(self, targets: MatrixLike, controls: MatrixLike) -> Array:
         """Correct any cells, given the fitted genes in the fitted order.
 
         Returns
@@ -117,7 +119,7 @@ class ScPLS(Estimator):
             confounders = self._model.scores(both)[:, : self.n_confounders_]
             return subtract(both.right, confounders, self.confounder_loadings_).collect()
 
-    def fit_transform(self, targets: Array, controls: Array) -> Array:
+    def fit_transform(self, targets: MatrixLike, controls: MatrixLike) -> Array:
         """`fit`, then `transform` of the same cells."""
         with _open(targets, controls, self.device) as both:
             both.right.require_room()
@@ -144,7 +146,7 @@ class ScPLS(Estimator):
 
 
 @contextmanager
-def _open(targets: Array, controls: Array, device: Device) -> Iterator[SideBySide]:
+def _open(targets: MatrixLike, controls: MatrixLike, device: Device) -> Iterator[SideBySide]:
     if getattr(controls, "shape", ())[1:] == (0,):
         raise ValueError("No controls were given: the matrix of controls has no genes.")
     with (
