@@ -109,6 +109,7 @@ def test_public_names():
     assert all(getattr(cg, name) for name in cg.__all__)
     assert set(cg.pp.__all__) == {
         "cobra",
+        "corrected_counts",
         "corrected_pca",
         "fit_reference",
         "map_query",

@@ -13,10 +13,10 @@ from cobra_gpu.backend import Device
 from cobra_gpu.methods.differential.comparisons import Grouping
 from cobra_gpu.methods.differential.pipeline import Tested, TestSettings, compare
 from cobra_gpu.methods.messages import listing, logger, warn
-from cobra_gpu.methods.metadata import Factor, Metadata
+from cobra_gpu.methods.metadata import Column, Factor, Metadata
 from cobra_gpu.methods.normalization import normalize
 from cobra_gpu.methods.settings import no_effect
-from cobra_gpu.slots import Slot, annotate, column, keys
+from cobra_gpu.slots import annotate, column, counts_slot, keys, measured_kind, read_library
 
 COLUMNS = {"scores": "t", "logfoldchanges": "log2_fold_change", "pvals": "p_values", "pvals_adj": "q_values"}
 SAMPLE_NAMES = re.compile("donor|patient|subject|individual|sample|replicate|mouse|animal", re.IGNORECASE)
@@ -32,6 +32,7 @@ def differential_expression(
     groups: str | int | Sequence[str | int] | None = None,
     reference: str | int = "rest",
     layer: str | None = None,
+    size_factors: str | Column | None = None,
     min_cells: int = 10,
     key_added: str | None = None,
     device: Device = "auto",
@@ -61,6 +62,8 @@ def differential_expression(
         The group to compare with, or ``"rest"`` for all other cells.
     layer
         Where the counts are. By default ``layers["counts"]`` if it exists, and otherwise ``X``.
+    size_factors
+        As in `cobra_gpu.pp.cobra`, where cells are the replicates. The sums of samples get their own.
     min_cells
         Where samples are the replicates, sums of fewer cells are left out.
     key_added
@@ -76,7 +79,7 @@ def differential_expression(
     (Benjamini-Hochberg within the comparison). Its ``attrs`` record the test: ``replicate`` (``"cells"`` or
     ``"samples"``), ``method``, ``sample_key``, the other arguments, ``warnings``, and the sizes of the ``comparisons``.
     """
-    source = Slot.of("counts" if layer is None and "counts" in getattr(adata, "layers", ()) else layer)
+    source = counts_slot(adata, layer)
     source.read(adata)
     batch_keys, (reference,) = keys(batch_key), _labels("reference", [reference])
     if groups is not None:
@@ -88,17 +91,24 @@ def differential_expression(
         source.target(key_added)
     grouping, present = _read_grouping(adata, groupby, batch_keys, within, sample_key)
     with source.open(adata, device) as matrix:
-        if matrix.survey().negative:
+        kind = measured_kind(adata, source, matrix)
+        if kind in ("corrected counts", "negative values") or (
+            kind == "logarithms" and matrix.survey().negative
+        ):
+            what = "negative values" if kind == "logarithms" else kind
             raise ValueError(
-                f"{source} has negative values. The test needs the measured counts: give layer=."
+                f"{source} holds {what}, but the test needs the measured counts: name them with layer=."
             )
-        logs = normalize(matrix, grouping.group, "auto").values
-        plan, results = compare(matrix, logs, grouping, present, settings)
+        library = read_library(adata, matrix, size_factors)
+        logs = normalize(matrix, grouping.group, "none" if kind == "logarithms" else "log", library).values
+        plan, results = compare(matrix if kind == "counts" else None, logs, grouping, present, settings)
 
     notes = list(plan.notes)
     if plan.sample_name is None:
         notes += no_effect(settings.changed("min_cells"), "where cells are the replicates")
         notes += _unnamed_samples(adata, [groupby, within, *batch_keys], grouping.group, present)
+    elif size_factors is not None:
+        notes += no_effect(["size_factors"], "where samples are the replicates")
     record = {
         "groupby": groupby,
         "reference": reference,

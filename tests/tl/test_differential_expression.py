@@ -229,3 +229,14 @@ def test_what_cannot_be_tested_is_refused(groupby, options, error, message):
     with pytest.raises(error, match=message):
         cg.tl.differential_expression(adata, groupby, key_added="de", **options)
     assert not adata.uns
+
+
+def test_a_subset_of_genes_is_tested_on_the_whole_library():
+    adata = study()
+    expected = by_gene(cg.tl.differential_expression(adata, "type", groups="B"))[:5]
+    totals = np.asarray(adata.X.sum(axis=1)).ravel()
+    few = adata[:, :5].copy()
+    found = [cg.tl.differential_expression(few, "type", groups="B", size_factors=totals)]
+    few.obs["total_counts"] = totals
+    for table in *found, cg.tl.differential_expression(few, "type", groups="B"):
+        np.testing.assert_allclose(by_gene(table)["scores"], expected["scores"], atol=1e-4)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from cobra_gpu.methods.differential import cells, samples
 from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import Factor, cross
+from cobra_gpu.methods.summing import summing
 
 REST = "rest"
 
@@ -124,8 +125,7 @@ class _Strata:
         rows, in_group = rows[np.flatnonzero(kept)], in_group[kept.ravel()]
         sizes = rows @ self.sizes
         factors = [
-            ((rows * self.sizes) @ samples.summing(codes).T).toarray() / sizes[:, None]
-            for codes in self.batches
+            ((rows * self.sizes) @ summing(codes).T).toarray() / sizes[:, None] for codes in self.batches
         ]
         if paired:
             factors.append(np.tile(np.eye(pairs.sum()), (2, 1)))
@@ -139,7 +139,7 @@ class _Strata:
         """A row for the group in each unit that has either side, and then one for the reference in each."""
         units = np.unique(self.unit[group | rest])
         row = np.where(group | rest, np.searchsorted(units, self.unit) + rest * len(units), 2 * len(units))
-        return samples.summing(row, 2 * len(units) + 1)[:-1], np.arange(2 * len(units)) < len(units)
+        return summing(row, 2 * len(units) + 1)[:-1], np.arange(2 * len(units)) < len(units)
 
 
 def _chosen(group: Factor, groups: Sequence[str] | None, reference: str) -> tuple[list[int], int | None]:

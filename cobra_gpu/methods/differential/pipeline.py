@@ -40,21 +40,25 @@ class Tested:
 
 
 def compare(
-    matrix: Matrix, logs: Matrix, grouping: Grouping, present: NDArray[np.bool_], settings: TestSettings
+    counts: Matrix | None,
+    logs: Matrix,
+    grouping: Grouping,
+    present: NDArray[np.bool_],
+    settings: TestSettings,
 ) -> tuple[Plan, list[Tested]]:
-    """Test the `present` cells, which `grouping` describes. `logs` is `matrix` itself unless that holds counts."""
+    """Test the `present` cells, which `grouping` describes. Only samples need the `counts`."""
     planned = plan(grouping, settings.groups, settings.reference, settings.min_cells)
     n_strata = int(planned.stratum.max()) + 1
     stratum = np.full(len(present), n_strata)  # the other cells go to one more
     stratum[present] = planned.stratum
     if planned.sample_name is None:
         return planned, list(_test_cells(logs, stratum, n_strata, planned.comparisons))
-    if logs is matrix:
+    if counts is None:
         raise ValueError(
             f"The replicates are the levels of {planned.sample_name!r}, whose counts must be summed, but these "
-            "values are logarithms. Give the counts with layer=."
+            "values are logarithms or are normalised. Give the counts with layer=."
         )
-    sums = matrix.backend.to_host(matrix.group_sums(stratum, n_strata + 1))[:-1, 0]
+    sums = counts.backend.to_host(counts.group_sums(stratum, n_strata + 1))[:-1, 0]
     return planned, [_test_samples(comparison.rows @ sums, comparison) for comparison in planned.comparisons]
 
 

@@ -16,9 +16,10 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 from numpy.typing import NDArray
 from scipy import optimize, special, stats
+
+from cobra_gpu.methods.summing import summing
 
 TRIM = 0.3  # of a sample's log ratios, from each end, as in TMM (Robinson and Oshlack 2010)
 WELL_COUNTED, FEWEST_GENES = (
@@ -85,12 +86,6 @@ class Fit:
     log2_fold_change: NDArray[np.float64]
     t: NDArray[np.float64]
     p_values: NDArray[np.float64]
-
-
-def summing(codes: NDArray[Any], n_codes: int | None = None) -> Any:
-    """The sparse matrix that adds up the rows of each code."""
-    shape = int(codes.max()) + 1 if n_codes is None else n_codes, len(codes)
-    return scipy.sparse.csr_array((np.ones(len(codes)), (codes, np.arange(len(codes)))), shape)
 
 
 def testable(counts: NDArray[Any]) -> NDArray[np.bool_]:

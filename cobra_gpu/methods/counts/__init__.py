@@ -1,0 +1,1 @@
+"""Corrected counts: COBRA's design on the count scale, applied by thinning and adding counts."""
