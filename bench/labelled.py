@@ -26,9 +26,14 @@ def host(combat: bool) -> Iterator[Row]:
     yield Row("`correct`, CSR", best_of(lambda: cg.correct(sparse, *labels), 7), "copy", copy, 1.5)
 
     def from_counts() -> Any:
-        return cg.pp.cobra(adata, "batch", label_key="cell_type", inplace=False)
+        cg.pp.cobra(fresh := ad.AnnData(adata.X, adata.obs, adata.var), "batch", label_key="cell_type")
+        return fresh
 
-    yield Row("`pp.cobra`, CSR counts", best_of(from_counts, 7), "copy", copy, 3)
+    yield Row("`pp.cobra`, CSR counts, with `raw`", best_of(from_counts, 7), "copy", copy, 3)
+    rng = np.random.default_rng(0)
+    keys = {"donor": rng.integers(100, size=len(dense)), "chemistry": rng.integers(5, size=len(dense))}
+    several = best_of(lambda: cg.correct(sparse, keys, labels[1]), 5)
+    yield Row("`correct`, CSR, 100 donors x 5 chemistries", several, "copy", copy, 3)
     if combat:
         import scanpy as sc
 
@@ -42,7 +47,7 @@ def host(combat: bool) -> Iterator[Row]:
         "counts": from_counts,
     }
     peaks = {name: round(peak_bytes(call) / dense.nbytes, 3) for name, call in calls.items()}
-    print(f"\nPeak memory above the input, in results (goal 1.1): {peaks}")
+    print(f"\nPeak memory above the input, in results (goal 1.1, or 1.25 with raw): {peaks}")
 
 
 def peak_bytes(function: Any) -> int:

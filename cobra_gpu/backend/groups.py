@@ -47,7 +47,7 @@ def transform(columns: Array, centres: Array, maps: Array, groups: Array) -> NDA
 
 
 def quadratic_forms(rows: Array, forms: Array, groups: Array) -> NDArray[np.float64]:
-    """``rows[i] @ forms[groups[i]] @ rows[i]`` for each cell."""
+    """``rows[i] @ forms[groups[i]] @ rows[i]`` for each cell, where the forms are symmetric."""
     out = np.empty(len(groups))
     in_pieces(lambda *run: _quadratic_forms(rows, forms, groups, *run, out), len(out), 4 * rows.size)
     return out
@@ -93,8 +93,8 @@ def _rotate_in(
 def _transform(
     columns: Array, centres: Array, maps: Array, groups: Array, start: int, stop: int, out: Array
 ) -> None:
-    for cell in range(start, stop):
-        group = groups[cell]
+    for cell in range(np.uint64(start), np.uint64(stop)):
+        group = np.uint64(groups[cell])
         out[cell, 0] = 1.0
         for k in range(1, out.shape[1]):
             total = maps[group, 0, k]
@@ -105,9 +105,11 @@ def _transform(
 
 @kernel()
 def _quadratic_forms(rows: Array, forms: Array, groups: Array, start: int, stop: int, out: Array) -> None:
-    for cell in range(start, stop):
-        group, total = groups[cell], 0.0
+    for cell in range(np.uint64(start), np.uint64(stop)):
+        group, total = np.uint64(groups[cell]), 0.0
         for j in range(rows.shape[1]):
-            for k in range(rows.shape[1]):
-                total += rows[cell, j] * rows[cell, k] * forms[group, j, k]
+            inner = 0.5 * rows[cell, j] * forms[group, j, j]
+            for k in range(j):
+                inner += rows[cell, k] * forms[group, j, k]
+            total += 2 * inner * rows[cell, j]
         out[cell] = total

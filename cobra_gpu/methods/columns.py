@@ -33,6 +33,10 @@ class Factor:
         column = as_series(name, values)
         if isinstance(column.dtype, pd.CategoricalDtype):
             codes, distinct = column.array.codes, column.array.categories
+        elif column.dtype == object:
+            codes, distinct = pd.factorize(
+                column.to_numpy(), size_hint=64
+            )  # a small table stays in the cache
         else:
             codes, distinct = pd.factorize(column)
         merged, levels = pd.factorize(np.array([as_text(level) for level in distinct], dtype=object))

@@ -162,7 +162,9 @@ def spelling_notes(labels: NDArray[Any], name: str) -> Iterator[str]:
 
     `labels` has a row of batch and cell type for each combination that occurs.
     """
-    batches = {kind: set(found) for kind, found in pd.Series(labels[:, 0]).groupby(labels[:, 1], sort=False)}
+    batches: dict[str, set[str]] = {}
+    for batch, kind in labels[:, :2].tolist():
+        batches.setdefault(kind, set()).add(batch)
     everyone = set(labels[:, 0])
     partial = [kind for kind in batches if batches[kind] != everyone]
     isolated = everyone - {batch for found in batches.values() if len(found) > 1 for batch in found}

@@ -106,7 +106,15 @@ def wants_logarithm(
 
 def look_like_counts(matrix: Matrix, beyond: int = 0) -> bool:
     """Whether a sample of the cells holds counts: nearly all whole, none negative, and some `beyond` a number."""
-    values = sample_values(matrix)
+    cells = sample_cells(matrix)
+    few = sample_values(matrix, cells[:: -(-len(cells) // 4)])
+    if np.sum(np.abs(few - np.rint(few)) > NEARLY_WHOLE) > max(np.sum(np.abs(few) > NEARLY_WHOLE) / 2, 4):
+        return False  # four cells tell most logarithms
+    sample = matrix.cells(cells)
+    matrix.require_finite(sample.group_sums())  # here the message can name the cell
+    if not (survey := sample.survey()).fractional:
+        return survey.minimum >= 0 and survey.maximum > beyond
+    values = sample_values(sample, np.arange(len(cells)))
     is_fractional, is_stored = np.abs(values - np.rint(values)) > NEARLY_WHOLE, np.abs(values) > NEARLY_WHOLE
     per_cell = is_fractional.sum(axis=1) <= np.maximum(is_stored.sum(axis=1) / 2, 1)
     are_whole = is_fractional.sum() <= 0.01 * is_stored.sum() and per_cell.all()

@@ -39,7 +39,8 @@ class Output:
         self._normalized = False
         self._raw: Any = None
         self._before: Probe | None = None
-        self._counts_to = self._place_for_counts()
+        # A refusal comes before any work. For X there is none, and `hold` is told whether it has counts.
+        self._counts_to = None if self.target == Slot() else self._place_for_counts()
 
     def hold(self, values: Matrix, *, normalized: bool, dense: bool = True) -> Matrix:
         """Take note of the uncorrected values, and return them in the form in which to read them from now on.
@@ -47,7 +48,8 @@ class Output:
         `normalized` says that they were made from counts. `dense` says that the result will be dense.
         """
         self._normalized = normalized
-        self._counts_to = self._counts_to or (self._place_for_counts() if normalized else None)
+        if normalized or self.target == Slot():
+            self._counts_to = self._place_for_counts()
         self._before = Probe.of(values) if self.inplace else None
         if self.keep_raw:
             self._raw, values = values.snapshot()

@@ -46,6 +46,7 @@ COLUMNS = {
     "variance_inflation": np.float64,
     "nested": np.bool_,
 }
+NO_CONTRASTS = pd.DataFrame(np.array([], dtype=list(COLUMNS.items())))
 
 
 @dataclass(frozen=True)

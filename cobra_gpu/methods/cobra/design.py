@@ -27,8 +27,6 @@ class Singletons:
     whole: NDArray[np.bool_]  # the strata with no other cells: their effects are only those cells' noise
 
     def mask(self, cells: Cells) -> NDArray[np.bool_]:
-        if cells.weights.shape[1] == 1:
-            return self.whole[cells.stratum]
         return self.whole[cells.stratum] | _exactly_fitted(self.leverage, cells)
 
 
@@ -82,18 +80,14 @@ class Design:
 
     @cached_property
     def singletons(self) -> Singletons:
-        n_strata, n_weights = len(self.strata.sizes), self.strata.n_weights
-        basis = np.hstack([term.basis for term in self.full]).reshape(n_strata, n_weights, -1)
-        leverage = basis @ basis.transpose(0, 2, 1)
-        if n_weights == 1:
-            return Singletons(leverage, np.abs(leverage[:, 0, 0] - 1) < EXACT_FIT)
-        exact = self.cells.stratum[_exactly_fitted(leverage, self.cells)]
-        return Singletons(leverage, np.bincount(exact, minlength=n_strata) == self.strata.sizes)
+        sizes = self.strata.sizes
+        exact = np.bincount(self.cells.stratum[self.is_singleton], minlength=len(sizes))
+        return Singletons(self._leverage, exact == sizes)
 
     @cached_property
     def is_singleton(self) -> NDArray[np.bool_]:
         """The mask of the cells that the full design fits exactly."""
-        return self.singletons.mask(self.cells)
+        return _exactly_fitted(self._leverage, self.cells)
 
     @cached_property
     def is_spared(self) -> NDArray[np.bool_]:
@@ -103,7 +97,11 @@ class Design:
 
     @cached_property
     def contrasts(self) -> pd.DataFrame:
-        return confounding.contrast_table(self.strata, self._directions if self._has_covariates else [])
+        return (
+            confounding.contrast_table(self.strata, self._directions)
+            if self._has_covariates
+            else confounding.NO_CONTRASTS.copy()
+        )
 
     def notes(self) -> Iterator[str]:
         """What this design leaves uncorrected, for the user."""
@@ -130,6 +128,11 @@ class Design:
     @property
     def _has_covariates(self) -> bool:
         return len(self.strata.names) + len(self.strata.slope_names) > 2
+
+    @cached_property
+    def _leverage(self) -> NDArray[np.float64]:
+        basis = np.hstack([term.basis for term in self.full]).reshape(*self.strata.whitening.shape[:2], -1)
+        return basis @ basis.transpose(0, 2, 1)
 
     @cached_property
     def _types(self) -> NDArray[np.int64]:
