@@ -29,7 +29,7 @@ def run(arguments: Namespace) -> None:
     from cobra_gpu.cli.job import open_job
     from cobra_gpu.cli.spreadsheet import write_csv
 
-    with open_job(arguments, table=True) as job:
+    with open_job(arguments, table=True, reads_counts=True) as job:
         table = tl.differential_expression(job.adata, **job.options)
         with job.writer.destination.staged() as path:
             write_csv(table, path)

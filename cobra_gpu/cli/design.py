@@ -21,10 +21,16 @@ def add_design(parser: ArgumentParser) -> Any:
         help="variables to preserve: numbers as slopes, the others as factors",
     )
     group.add_argument(
-        "--normalize",
-        choices=["auto", "log", "paper", "none"],
-        help="default: auto, which gives counts 'log' and takes logarithms as they are",
+        "--reference", metavar="NAME", help="a batch that stays as it is; the others move onto it"
     )
+    group.add_argument(
+        "--unlabeled-category",
+        metavar="NAME",
+        nargs="*",
+        action="extend",
+        help="the labels that mean 'no label', or none; default: unknown, unassigned, unlabelled",
+    )
+    options.add_size_factors(group)
     orthogonalize = group.add_mutually_exclusive_group()
     orthogonalize.add_argument(
         "--orthogonalize", action="store_true", help="as published: leave the covariates' means as they were"
@@ -44,6 +50,14 @@ def add_design(parser: ArgumentParser) -> Any:
     _add_clustering(parser)
     options.add_seed(parser)
     return group
+
+
+def add_normalize(group: Any) -> None:
+    group.add_argument(
+        "--normalize",
+        choices=["auto", "log", "paper", "none"],
+        help="default: auto, which gives counts 'log' and takes logarithms as they are",
+    )
 
 
 def _add_clustering(parser: ArgumentParser) -> None:

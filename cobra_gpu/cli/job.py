@@ -2,7 +2,7 @@
 
 import time
 from argparse import Namespace
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import combinations
@@ -22,8 +22,11 @@ from cobra_gpu.files.stacking import FILE_COLUMN, stack
 from cobra_gpu.files.writing import Writer
 from cobra_gpu.matrices import open_matrix
 from cobra_gpu.matrices.streamed import streaming
-from cobra_gpu.methods.normalization import LARGEST_LOG
+from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.normalization import LARGEST_LOG, look_like_counts
+from cobra_gpu.slots import Slot, counts_slot
 
+RECORDS = ("cobra", "cobra_history")
 FORGOTTEN = "The last name is the output: if this one is an input, add a new name after it."
 
 
@@ -39,37 +42,58 @@ class Job:
     started: float
 
     def write(self) -> None:
-        """Write the AnnData, and then the report, whose failure must not cost the result."""
         self.writer.write(self.adata)
-        path, (cells, genes) = self.writer.destination.path, self.adata.shape
+        (cells, genes), seconds = self.adata.shape, time.perf_counter() - self.started
         logger.info(
-            f"Wrote {path}: {cells:,} cells x {genes:,} genes, in {time.perf_counter() - self.started:.1f} s."
+            f"Wrote {self.writer.destination.path}: {cells:,} cells x {genes:,} genes, in {seconds:.1f} s."
         )
+
+    def write_beside(self, file: Destination, write: Callable[[Path], object]) -> None:
+        """Write a further file, after the result, which a failure here must not cost."""
+        try:
+            with file.staged() as path:
+                write(path)
+        except (ValueError, KeyError, OSError) as error:
+            raise ValueError(
+                f"{self.writer.destination.path} was written, but {file.path} was not: {error}"
+            ) from error
+        logger.info(f"Wrote {file.path}.")
+
+    def report(self, result: str) -> None:
+        """Write the report on the matrix or embedding of this name, if one is asked for."""
         if self.page:
-            from cobra_gpu import report
+            from cobra_gpu.report import html
 
             self.progress.announce("drawing the report")
-            title = ", ".join(source.name for source in self.page.inputs)
-            try:
-                text = report.html(self.adata, title=title, device=self.options.get("device", "auto"))
-                with self.page.staged() as staged:
-                    staged.write_text(text, encoding="utf-8")
-            except (ValueError, KeyError, OSError) as error:
-                raise ValueError(f"{path} was written, but {self.page.path} was not: {error}") from error
+            title, device = (
+                ", ".join(path.name for path in self.page.inputs),
+                self.options.get("device", "auto"),
+            )
+            self.write_beside(
+                self.page, lambda path: path.write_text(html(self.adata, title=title, device=device), "utf-8")
+            )
 
 
 @contextmanager
-def open_job(arguments: Namespace, *, dense: bool = False, table: bool = False) -> Iterator[Job]:
-    """Open what `options.add_files` has parsed. The result is a `dense` matrix, a `table`, or neither."""
-    started, paths, options = (
-        time.perf_counter(),
-        arguments.inputs,
-        _options(arguments, needs_batch=not table),
-    )
+def open_job(
+    arguments: Namespace,
+    *,
+    dense: bool = False,
+    table: bool = False,
+    reads_counts: bool = False,
+    needs_batch: bool = False,
+) -> Iterator[Job]:
+    """Open what `options.add_files` has parsed.
+
+    The result is a `dense` matrix, a `table`, or neither. A call that `reads_counts` prefers that layer to X.
+    """
+    started, paths, options = time.perf_counter(), arguments.inputs, _options(arguments)
+    if needs_batch and "batch_key" not in options:
+        raise ValueError("Name the column with the batches with --batch, or give one input file per batch.")
     advice = None if arguments.force else FORGOTTEN + " Otherwise --force replaces it." * (len(paths) == 1)
-    out = Destination(arguments.output, [".csv"] if table else [".h5ad", ".zarr"], paths, advice)
-    page = side_output(arguments, "report", ".html", ".htm")
-    arrays = LazyArrays(out.folder)
+    read = [*paths, *filter(None, map(vars(arguments).get, ("model", "controls_file")))]
+    out = Destination(arguments.output, [".csv"] if table else [".h5ad", ".zarr"], read, advice)
+    page, arrays = side_output(arguments, "report", ".html", ".htm"), LazyArrays(out.folder)
     with progress_bar(quiet=arguments.quiet) as progress, streaming(progress), ExitStack() as files:
         progress.announce("opening")
         for path in paths:
@@ -79,24 +103,31 @@ def open_job(arguments: Namespace, *, dense: bool = False, table: bool = False) 
                 raise ValueError(f"{second} is given twice.")
         inputs = {path: files.enter_context(open_file(path, arrays)) for path in paths}
         adata = stack(inputs, shared_genes=arguments.shared_genes) if paths[1:] else inputs[paths[0]]
-        if adata.X is None and not options.keys() & {"layer", "obsm"} and "counts" not in adata.layers:
-            raise ValueError(f"X of {paths[0]} is empty: name a layer with --layer instead.")
-        if paths[1:]:
-            _require_one_scale(inputs, options)
+        slot = Slot.of(options.get("layer"), options.get("obsm"))
+        slot = counts_slot(adata, options.get("layer")) if reads_counts else slot
+        if slot == Slot() and adata.X is None:
+            raise ValueError(f"X of {listing(paths)} is empty: name a layer with --layer instead.")
+        if paths[1:] and slot.exists(adata):
+            _require_stackable(inputs, slot, corrects_batches="batch_key" in options)
+            for key in RECORDS:  # the parts on which the inputs happen to agree describe none of them
+                adata.uns.pop(key, None)
         version = 2 if (paths[0] / ".zgroup").exists() else 3
         writer = Writer(out, arrays, progress, not table and arguments.compress, version)
-        size = 0 if table or writer.compress else _size(paths, _source(adata, options) if dense else None)
+        size = 0 if table or writer.compress else _size(paths, slot.read(adata) if dense else None)
         arrays.room = writer.check(AnnData() if table else adata, size) // 2
         yield Job(adata, options, writer, page, progress, started)
 
 
 def side_output(arguments: Namespace, option: str, *suffixes: str) -> Destination | None:
-    """The file that an option such as --report names, if it is given."""
-    path, advice = (
-        getattr(arguments, option, None),
-        None if arguments.force else "Pass --force to replace it.",
-    )
-    return path and Destination(path, suffixes, arguments.inputs, advice)
+    """The file that an option such as --report names, if it is given. Without `suffixes`, any will do."""
+    if (path := getattr(arguments, option, None)) is None:
+        return None
+    advice = None if arguments.force else "Pass --force to replace it."
+    file = Destination(path, suffixes or [path.suffix.lower()], arguments.inputs, advice)
+    for name in {"output", "report", "save_model"} - {option}:
+        if (other := getattr(arguments, name, None)) and path.resolve().is_relative_to(other.resolve()):
+            raise ValueError(f"{path} is, or lies in, another output of this command. Name another.")
+    return file
 
 
 def _size(paths: Sequence[Path], corrected: Any) -> int:
@@ -107,41 +138,33 @@ def _size(paths: Sequence[Path], corrected: Any) -> int:
     return size + int(np.prod(corrected.shape)) * (8 if corrected.dtype == "float64" else 4)
 
 
-def _options(arguments: Namespace, *, needs_batch: bool) -> dict[str, Any]:
+def _options(arguments: Namespace) -> dict[str, Any]:
     names = {keyword.dest for keyword in arguments.keywords}
     options = {name: value for name, value in vars(arguments).items() if name in names}
-    if len(options.get("batch_key", ())) == 1:
-        (options["batch_key"],) = options["batch_key"]
-    elif "batch_key" in names - options.keys():
-        if arguments.inputs[1:]:
-            options["batch_key"] = FILE_COLUMN
-        elif needs_batch:
-            raise ValueError(
-                "Name the column with the batches with --batch, or give one input file per batch."
-            )
+    if "batch_key" in names and (
+        keys := options.get("batch_key", [FILE_COLUMN] * bool(arguments.inputs[1:]))
+    ):
+        options["batch_key"] = keys if keys[1:] else keys[0]
     return options
 
 
-def _source(adata: AnnData, options: Mapping[str, Any]) -> Any:
-    """The matrix of genes that will be read. None if there is none, which the call reports."""
-    if "obsm" in options:
-        return None
-    return adata.layers.get(options["layer"]) if "layer" in options else adata.X
-
-
-def _require_one_scale(inputs: Mapping[Path, AnnData], options: Mapping[str, Any]) -> None:
-    """Refuse counts stacked on logarithms, which no one normalisation would put right. The first chunks decide."""
+def _require_stackable(inputs: Mapping[Path, AnnData], slot: Slot, *, corrects_batches: bool) -> None:
+    """Refuse corrected inputs, and counts stacked on logarithms, as judged by each file's first chunk."""
     scales = {}
     for path, adata in reversed([*inputs.items()]):
-        if (X := _source(adata, options)) is not None and X.size:
+        if corrects_batches and adata.uns.get("cobra", {}).get("target") == str(slot):
+            raise ValueError(
+                f"{slot} of {path} is corrected already, and corrections must not stack. Give the uncorrected "
+                "files, or read their counts with --layer counts --key-added NAME."
+            )
+        if slot.kind != "obsm" and (X := slot.read(adata)).size:
             with open_matrix(
                 X.blocks[0], "cpu", cell_names=adata.obs_names, gene_names=adata.var_names
             ) as first:
                 survey = first.survey()
-            if survey.negative or (survey.fractional and survey.maximum <= LARGEST_LOG):
-                scales["logarithms"] = path
-            elif survey.maximum:
-                scales["counts"] = path
+                is_log = survey.negative or (survey.fractional and survey.maximum <= LARGEST_LOG)
+                if survey.maximum:
+                    scales["logarithms" if is_log and not look_like_counts(first) else "counts"] = path
     if len(scales) > 1:
         raise ValueError(
             f"{scales['counts']} holds counts, but {scales['logarithms']} holds logarithms or scaled values. "

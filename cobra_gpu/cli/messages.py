@@ -32,9 +32,14 @@ def run_plainly(
 ) -> int:
     """Run a command, and return its exit status. `keywords` are the options that stand for Python's."""
 
+    said: set[str] = set()
+
     def say(text: str) -> None:
         from tqdm import tqdm
 
+        if text in said:  # by each of two fits
+            return
+        said.add(text)
         tqdm.write(
             with_flags(" ".join(text.splitlines()), keywords), file=sys.stderr
         )  # above the progress bar

@@ -43,7 +43,9 @@ def positive(text: str) -> int:
     return whole(text, 1)
 
 
-def add_files(parser: ArgumentParser, *, table: bool = False, key_added: str | None = None) -> Any:
+def add_files(
+    parser: ArgumentParser, *, table: bool = False, report: bool = True, key_added: str | None = None
+) -> Any:
     """Add what `job.open_job` reads, and return the group. `key_added` is that option's help, if it has one."""
     parser.add_argument(
         "inputs", metavar="IN", type=path, nargs="+", help=".h5ad or .zarr; several are stacked"
@@ -59,6 +61,7 @@ def add_files(parser: ArgumentParser, *, table: bool = False, key_added: str | N
     group.add_argument("--shared-genes", **switch, help="keep only the genes that all inputs have")
     if not table:
         group.add_argument("--compress", **switch, help="gzip or zstd: smaller, and much slower")
+    if report and not table:
         group.add_argument(
             "--report", metavar="FILE.html", type=path, default=None, help="a verdict, scores and plots"
         )
@@ -74,6 +77,21 @@ def add_batch(group: Any) -> None:
         metavar="COL",
         action="append",
         help="the batches, given again for each further key; default: each input file is one",
+    )
+
+
+def add_size_factors(group: Any) -> None:
+    group.add_argument(
+        "--size-factors", metavar="COL", help="the library sizes, or numbers in proportion to them"
+    )
+
+
+def add_keep_raw(group: Any) -> None:
+    group.add_argument(
+        "--no-keep-raw",
+        dest="keep_raw",
+        action="store_false",
+        help="do not keep the uncorrected values in raw",
     )
 
 

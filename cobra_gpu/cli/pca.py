@@ -19,7 +19,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=options.positive,
         help="choose variable genes instead; default: all up to 6,000, else 2,000",
     )
-    design.add_design(parser)
+    design.add_normalize(design.add_design(parser))
     options.add_files(parser, key_added="one key for obsm, varm and uns")
 
 
@@ -27,6 +27,7 @@ def run(arguments: Namespace) -> None:
     from cobra_gpu import pp
     from cobra_gpu.cli.job import open_job
 
-    with open_job(arguments) as job:
+    with open_job(arguments, needs_batch=True) as job:
         pp.corrected_pca(job.adata, **job.options)
         job.write()
+        job.report(job.options.get("key_added", "X_pca_cobra"))

@@ -66,6 +66,7 @@ def run(arguments: Namespace) -> None:
         record = job.adata.uns[job.options.get("result_key", "scpls")]
         logger.info("Confounders: %d. Biological factors: %d.", record["n_confounders"], record["n_factors"])
         job.write()
+        job.report(job.options.get("key_added") or job.options.get("layer", "X"))
 
 
 def _genes(words: list[str]) -> str | list[str]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend, Block, Device, choose, cpu
 from cobra_gpu.backend.blocks import concatenate
-from cobra_gpu.matrices.containers import source_of
+from cobra_gpu.matrices.containers import join_genes, source_of
 from cobra_gpu.matrices.dask_rows import DaskMatrix
 from cobra_gpu.matrices.local import LocalMatrix, Progress
 from cobra_gpu.matrices.matrix import Matrix
@@ -29,7 +29,7 @@ STREAMING: ContextVar[Progress | None] = ContextVar("streaming", default=None)
 
 @contextmanager
 def streaming(progress: Progress) -> Iterator[None]:
-    """The context in which `open_matrix` streams Dask arrays. They must be on the host, in chunks of whole rows."""
+    """The context in which `open_matrix` streams Dask arrays. They must be on the host."""
     token = STREAMING.set(progress)
     try:
         yield
@@ -55,11 +55,11 @@ class ChunkRows:
         self.home, self.shape, self.dtype, self.n_values = cpu(), array.shape, dtype, int(array.size)
         self.is_dense = isinstance(array._meta, np.ndarray)
         self.starts: list[int] = list(accumulate(array.chunks[0], initial=0))
-        self._name, self._graph, self._first_size = array.name, dict(array.dask), 0
+        self._keys, self._graph, self._first_size = array.__dask_keys__(), dict(array.dask), 0
 
     def chunk(self, number: int) -> Any:
-        key = self._name, number, 0
-        return dask.get(cull(self._graph, [key])[0], key)
+        keys = self._keys[number]
+        return join_genes(dask.get(cull(self._graph, keys)[0], keys))
 
     def bounds(self, values: int, *, dense: bool) -> list[int]:
         self._first_size = self._first_size or max(1, self.chunk(0).size)  # stored values, if sparse

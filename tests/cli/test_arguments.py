@@ -17,6 +17,7 @@ CALLS = {
     "correct": ("pp", "cobra", []),
     "pca": ("pp", "corrected_pca", []),
     "scpls": ("pp", "scpls", ["--controls", "ERCC-"]),
+    "map": ("pp", "map_query", ["--model", "file"]),
     "de": ("tl", "differential_expression", ["--groupby", "type"]),
 }
 
@@ -29,7 +30,7 @@ def keywords(command):
 def test_the_options_are_the_python_keywords(command):
     module, name, _ = CALLS[command]
     parameters = set(inspect.signature(getattr(getattr(cg, module), name)).parameters)
-    python_only = {"adata", "inplace"} | ({"key_added"} if command == "de" else set())
+    python_only = {"adata", "query", "model", "inplace"} | ({"key_added"} if command == "de" else set())
     assert {option.dest for option in keywords(command)} == parameters - python_only
 
 
