@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from cobra_gpu import __version__
-from cobra_gpu.cli import correct, de, demo, doctor, map, options, pca, scpls
+from cobra_gpu.cli import correct, counts, de, demo, doctor, map, options, pca, scpls
 from cobra_gpu.cli.messages import run_plainly
 
-COMMANDS = (correct, pca, de, map, scpls, demo, doctor)
+COMMANDS = (correct, pca, counts, de, map, scpls, demo, doctor)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

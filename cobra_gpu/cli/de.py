@@ -21,6 +21,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     group.add_argument("--groups", metavar="NAME", nargs="+", action="extend", help="default: all")
     group.add_argument("--reference", metavar="NAME", help="the group to compare with; default: rest")
     group.add_argument("--min-cells", metavar="N", type=options.positive, help="default: 10")
+    options.add_size_factors(group)
     options.add_files(parser, table=True)
 
 

@@ -135,7 +135,7 @@ def _size(paths: Sequence[Path], corrected: Any) -> int:
     size = sum(file.stat().st_size for path in paths for file in (path, *path.rglob("*")) if file.is_file())
     if corrected is None:
         return size
-    return size + int(np.prod(corrected.shape)) * (8 if corrected.dtype == "float64" else 4)
+    return size + int(np.prod(corrected.shape)) * (8 if getattr(corrected, "dtype", None) == "float64" else 4)
 
 
 def _options(arguments: Namespace) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-PASSES = {"survey": "checking", "add_sums": "summing", "write": "writing", "gather": "sampling"}
+PASSES = {"survey": "checking", "add_sums": "summing", "write": "writing"}
 COUNTED = "{desc}: {percentage:3.0f}%|{bar}| {n:,}/{total:,} cells [{elapsed}<{remaining}]"
 
 
@@ -15,8 +15,8 @@ class Progress:
         self._current: str | None = None
 
     def __call__(self, primitive: str, done: int, total: int) -> None:
-        if not total:
-            self.announce(primitive)
+        if not total or primitive == "gather":  # a few cells are no pass
+            self.announce("sampling" if total else primitive)
             return
         if primitive != self._current or done <= self._bar.n:
             self._current, self._passes = primitive, self._passes + 1

@@ -40,7 +40,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         choices=["auto", "log", "none"],
         help="log takes logarithms of counts, which auto does too",
     )
-    model.add_argument("--size-factors", metavar="COL", help="a column of obs that divides the counts")
+    options.add_size_factors(model)
     model.add_argument("--result-key", metavar="KEY", help="names the scores and loadings; default: scpls")
     fit = options.keyword_group(parser, "fit")
     fit.add_argument("--method", choices=["fast", "em", "chunks", "pca"], help="default: fast")
@@ -49,7 +49,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     fit.add_argument("--max-iter", metavar="N", type=int, help="the most passes of the final fit")
     fit.add_argument("--tol", type=float, help="the change in the parameters at which the fit ends")
     options.add_seed(parser)
-    options.add_files(parser, key_added="write to this layer instead of replacing what was read")
+    files = options.add_files(parser, key_added="write to this layer instead of replacing what was read")
+    options.add_keep_raw(files)
 
 
 def run(arguments: Namespace) -> None:

@@ -82,6 +82,10 @@ class Writer:
             else:
                 stored.append(block)
             self.progress("write", rows.starts[number + 1], height)
+        if not rows.is_dense and (offsets := stored.group["indptr"][...])[-1] < 2**31:
+            ad.io.write_elem(
+                stored.group, "indptr", offsets.astype(np.int32)
+            )  # SciPy wants the type of `indices`
 
     def _is_portable(self, node: Any) -> bool:
         """Whether its bytes can be copied. Virtual and external arrays only point to their values."""

@@ -18,6 +18,7 @@ CALLS = {
     "pca": ("pp", "corrected_pca", []),
     "scpls": ("pp", "scpls", ["--controls", "ERCC-"]),
     "map": ("pp", "map_query", ["--model", "file"]),
+    "counts": ("pp", "corrected_counts", []),
     "de": ("tl", "differential_expression", ["--groupby", "type"]),
 }
 

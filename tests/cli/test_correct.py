@@ -77,9 +77,15 @@ def test_counts_go_to_a_layer_only_if_they_leave_x_and_none_is_there(correct):
 
 def test_a_layer_is_read_from_a_file_without_x(correct):
     adata = counts()
-    after = correct(ad.AnnData(obs=adata.obs, var=adata.var, layers={"umi": adata.X}), "--layer", "umi")
+    after = correct(
+        ad.AnnData(obs=adata.obs, var=adata.var, layers={"umi": adata.X}),
+        "--layer",
+        "umi",
+        "--key-added",
+        "new",
+    )
     assert after.X is None
-    assert_corrected(after.layers["umi"], adata)
+    assert_corrected(after.layers["new"], adata)
 
 
 @pytest.mark.parametrize("as_table", [False, True])

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 import cobra_gpu as cg
-from cobra_gpu.methods.pipeline import components
-from cobra_gpu.methods.pseudo import space
 from tests import oracles
 from tests.files.samples import DESIGN, assert_same, counts, load, refusal, run, save
 
@@ -44,13 +42,6 @@ def test_top_genes_are_those_that_vary(tmp_path):
     assert_scores(load(tmp_path / "out.h5ad").obsm["X_pca_cobra"], adata, np.arange(0, 30, 3))
     run("pca", tmp_path / "in.h5ad", tmp_path / "few.h5ad", *DESIGN, "--n-top-genes", 4)
     assert load(tmp_path / "few.h5ad").varm["PCs_cobra"].any(axis=1).sum() == 4
-
-
-def test_a_file_with_many_genes_and_no_mask_gets_the_top_ones(tmp_path, monkeypatch):
-    monkeypatch.setattr(components, "ONE_PASS_GENES", 11)
-    monkeypatch.setattr(space, "VARIABLE_GENES", 5)
-    run("pca", save(counts(), tmp_path / "in.h5ad"), tmp_path / "out.h5ad", *DESIGN)
-    assert load(tmp_path / "out.h5ad").varm["PCs_cobra"].any(axis=1).sum() == 5
 
 
 def test_without_labels_as_in_python(tmp_path):

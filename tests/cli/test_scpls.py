@@ -39,6 +39,15 @@ def test_the_chain_is_that_of_python(tmp_path):
         np.testing.assert_allclose(result.uns[key]["bic"]["bic"], expected.uns[key]["bic"]["bic"])
 
 
+def test_cycle_genes_alone_get_pythons_defaults_and_a_second_run_starts_again():
+    line = f"--controls {' '.join(CYCLE)}"
+    assert run(f"scpls in.h5ad one.h5ad {line}") == run(f"scpls one.h5ad two.h5ad {line}") == 0
+    cg.pp.scpls(expected := counts(), CYCLE)
+    result = ad.read_h5ad("two.h5ad")
+    assert_near(result.X, expected.X, 1e-5)
+    assert abs(result.raw.X - expected.raw.X).max() < 1e-6
+
+
 @pytest.mark.parametrize("controls", ["is_ercc", " ".join(SPIKE_INS), ",".join(SPIKE_INS)])
 def test_options_reach_the_fit(controls):
     assert (

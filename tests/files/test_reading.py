@@ -106,7 +106,7 @@ def test_old_encodings_come_out_as_anndata_reads_them(tmp_path, capsys, write, s
     assert not capsys.readouterr().err
     assert_corrected(after.X, counts())
     assert after.obs.to_dict() == before.obs.to_dict() == counts().obs[["batch", "cell_type"]].to_dict()
-    assert set(after.uns) == {"note", "cobra", "cobra_log"}
+    assert set(after.uns) == {"note", "cobra", "cobra_log", "cobra_history"}
     assert [*after.raw.var_names] == [*after.var_names] == [*before.var_names]
     for actual, expected in [(after.raw.X, before.raw.X), (after.obsm, before.obsm), (after.uns, before.uns)]:
         assert_same(actual, expected)
