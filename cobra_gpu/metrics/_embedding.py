@@ -11,13 +11,15 @@ from sklearn.utils import check_array
 from cobra_gpu.backend import cpu
 from cobra_gpu.backend.kmeans import kmeans, seeds
 from cobra_gpu.methods.metadata import Factor, cross
+from cobra_gpu.methods.settings import Seed
 from cobra_gpu.methods.silhouette import silhouettes
+from cobra_gpu.metrics._groups import members_of
 
 MAX_CELLS = 5000
 STARTS = 10
 
 
-def asw(embedding: ArrayLike, labels: ArrayLike, *, max_cells: int = MAX_CELLS, rng: Any = 0) -> float:
+def asw(embedding: ArrayLike, labels: ArrayLike, *, max_cells: int = MAX_CELLS, rng: Seed = 0) -> float:
     """The average silhouette width of the labels (2.4.1), from -1 to 1. Higher means better separated.
 
     Parameters
@@ -44,7 +46,7 @@ def batch_asw(
     groups: ArrayLike | None = None,
     *,
     max_cells: int = MAX_CELLS,
-    rng: Any = 0,
+    rng: Seed = 0,
 ) -> float:
     """The mean size of the batches' silhouette widths within each group (2.4.1). 0 is mixed, and 1 is apart.
 
@@ -63,7 +65,8 @@ def batch_asw(
     The score, or NaN if no group counts. scIB reports ``1 - batch_asw``.
     """
     points, (batches, within) = _checked(embedding, batch=batch, groups=groups)
-    rng, scores = np.random.default_rng(rng), []
+    rng = np.random.default_rng(rng)
+    scores = []
     for members in members_of(within):
         cells = members[sample(len(members), max_cells, rng)]
         if 1 < len(np.unique(batches[cells])) < len(cells):
@@ -95,7 +98,7 @@ def pcr(embedding: ArrayLike, batch: ArrayLike, groups: ArrayLike | None = None)
     return max(0.0, 1 - _squares_within(points, cross(within, batches)) / total) if total else np.nan
 
 
-def ari(embedding: ArrayLike, labels: ArrayLike, *, max_cells: int = MAX_CELLS, rng: Any = 0) -> float:
+def ari(embedding: ArrayLike, labels: ArrayLike, *, max_cells: int = MAX_CELLS, rng: Seed = 0) -> float:
     """The adjusted Rand index between the labels and as many K-means clusters, from the best of ten starts.
 
     Parameters
@@ -123,17 +126,13 @@ def ari(embedding: ArrayLike, labels: ArrayLike, *, max_cells: int = MAX_CELLS, 
     )
 
 
-def sample(n_cells: int, max_cells: int, rng: Any) -> NDArray[np.int64]:
+def sample(n_cells: int, max_cells: int, rng: Seed) -> NDArray[np.int64]:
     """Ascending positions: all, or a uniform sample."""
     if max_cells < 2:
-        raise ValueError(f"max_cells must be at least 2, not {max_cells}.")
+        raise ValueError(f"max_cells= must be at least 2, not {max_cells}.")
     if n_cells <= max_cells:
         return np.arange(n_cells)
     return np.sort(np.random.default_rng(rng).choice(n_cells, max_cells, replace=False))
-
-
-def members_of(codes: NDArray[Any]) -> list[NDArray[np.int64]]:
-    return list(pd.Series(codes).groupby(codes).indices.values())
 
 
 def _squares_within(points: NDArray[np.float64], codes: NDArray[Any]) -> float:

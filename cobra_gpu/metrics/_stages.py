@@ -1,56 +1,71 @@
-"""Finding the values from before and after a correction in an AnnData."""
+"""Reading some cells' values from before and after a correction."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 
+import numpy as np
 from anndata import AnnData
 
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.metadata import Factor
-from cobra_gpu.methods.normalization import Normalize, normalize
-from cobra_gpu.slots import Slot, lookup
-
-COUNTS = Slot("layers", "counts")
-
-
-@contextmanager
-def open_stages(
-    adata: AnnData, before: str | None, after: str | None, batch: Factor, request: Normalize, device: Device
-) -> Iterator[tuple[Matrix, Matrix]]:
-    """Both matrices, lazily, with counts normalised: as the correction did, where it read them."""
-    record = adata.uns.get("cobra", {})
-    second = _slot(adata, after or record.get("target", "X"))
-    first = _slot(adata, before) if before else _uncorrected(adata, second)
-    if request == "auto" and before is None and record.get("normalize", "none") != "none":
-        request = record["normalize"]
-    with first.open(adata, device) as old, second.open(adata, device) as new:
-        yield _logarithms(adata, first, old, batch, request), _logarithms(adata, second, new, batch, "auto")
+from cobra_gpu.methods.normalization import LARGEST_LOG, Library, Normalize, normalize
+from cobra_gpu.metrics._groups import Cells
+from cobra_gpu.metrics.results import Result, find_result, find_slot
+from cobra_gpu.slots import COUNTS, RAW, Slot, open_uncorrected, read_library
+from cobra_gpu.slots.history import History
 
 
-def _slot(adata: AnnData, name: str) -> Slot:
-    """From "X", a key of `layers` or `obsm`, or a path such as "layers/counts"."""
-    slots = [
-        *(Slot("obsm", key) for key in adata.obsm),
-        *(Slot("layers", key) for key in adata.layers if key),
-    ]
-    by_key, by_path = {slot.key: slot for slot in slots}, {str(slot): slot for slot in (*slots, Slot())}
-    return by_path.get(name) or lookup(by_key | {"X": Slot()}, name, "layers or obsm")
+class Reader:
+    """Reads a sample of the rows, in one pass over each matrix, and takes the logarithm of counts."""
+
+    def __init__(self, adata: AnnData, cells: Cells, batch: Factor, device: Device) -> None:
+        self._adata, self._cells, self._batch, self._device = adata, cells, batch, device
+
+    def after(self, result: Result) -> Matrix:
+        is_projection = result.record and History.of(self._adata, result.slot)
+        return self._read(result.slot, "none" if is_projection else "auto")
+
+    def before(self, result: Result, name: str | None, request: Normalize) -> tuple[Matrix, bool]:
+        """The values in the named slot, or else those that were corrected, and whether they are genes."""
+        adata = self._adata
+        if name:
+            slot = find_slot(adata, name)
+            return self._read(slot, request), slot.kind != "obsm"
+        source = Slot.at(result.record.get("source", "X"))
+        for made in (result, find_result(adata, str(source)) if source.exists(adata) else result):
+            if made.record and History.of(adata, made.slot) and (made is result or not made.is_scpls):
+                method = made.record["normalize"] if request == "auto" else request
+                with open_uncorrected(adata, made.slot, self._batch, method, self._device) as matrix:
+                    return matrix.cells(self._cells), source.kind != "obsm"
+        others = [RAW, COUNTS] if source == result.slot == Slot() else [source] * (source != result.slot)
+        if not (kept := [slot for slot in others if slot.exists(adata)]):
+            raise ValueError(
+                f"The values from before the correction are no longer in {source}. Name a layer or an embedding "
+                "that holds them with before=."
+            )
+        method = result.record.get("normalize", "auto") if request == "auto" else request
+        return self._read(kept[0], method, is_recorded=request == "auto"), source.kind != "obsm"
+
+    def _read(self, slot: Slot, request: Normalize, *, is_recorded: bool = False) -> Matrix:
+        with slot.open(self._adata, self._device) as matrix:
+            rows = matrix.cells(self._cells)
+            if is_recorded and (survey := rows.survey()).fractional and survey.maximum <= LARGEST_LOG:
+                return rows  # the counts have been normalised since
+            if slot.kind == "obsm" or request == "none":
+                return rows
+            library = read_library(self._adata, matrix)
+            library = (
+                Library() if library.whole is None else replace(library, whole=library.whole[self._cells])
+            )
+            logged = slot != COUNTS and slot.is_logged(self._adata.uns)
+            return normalize(rows, self._batch.take(self._cells), request, library, logged=logged).values
 
 
-def _uncorrected(adata: AnnData, corrected: Slot) -> Slot:
-    record = adata.uns.get("cobra", {})
-    source = _slot(adata, record.get("source", "X"))
-    if str(source) not in (str(corrected), record.get("target")):
-        return source
-    if source == Slot() and "counts" in adata.layers:
-        return COUNTS
-    raise ValueError(
-        f"The values from before the correction are no longer in {source}. Name a layer or an embedding that holds "
-        "them with before=, or correct with key_added= so that they are kept."
-    )
-
-
-def _logarithms(adata: AnnData, slot: Slot, matrix: Matrix, batch: Factor, request: Normalize) -> Matrix:
-    logged = slot != COUNTS and slot.is_logged(adata.uns)
-    return matrix if slot.kind == "obsm" else normalize(matrix, batch, request, logged=logged).values
+def scored_genes(adata: AnnData, result: Result) -> Cells:
+    """The genes that a result speaks for: those of a PCA, or scPLS's targets."""
+    if result.is_scpls and (key := f"{result.key}_role") in adata.var:
+        return np.flatnonzero(np.asarray(adata.var[key]) == "target")
+    key = "PCs_cobra" if result.key == "pca_cobra" else result.key
+    if result.slot.kind == "obsm" and key in adata.varm:
+        return np.flatnonzero(np.asarray(adata.varm[key]).any(axis=1))
+    return np.arange(adata.n_vars)

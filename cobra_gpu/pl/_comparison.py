@@ -1,16 +1,68 @@
 """The cells before and after a correction."""
 
 import numpy as np
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
 from cobra_gpu.metrics import Comparison
-from cobra_gpu.pl._style import AFTER, BEFORE, canvas, legend, open_frame, palette, percent, plain
+from cobra_gpu.pl._layout import AXES, Layout, choose_layout, lay_out
+from cobra_gpu.pl._style import AFTER, ALERT, BEFORE, canvas, legend, open_frame, palette, percent, plain
 
 MOST_TYPES = 60
+MOST_POPULATIONS = 30
+MISSING = "#d5d8dc"
+FINDINGS = {
+    "mixed": ("mixed", "#8db6e2"),
+    "own": ("in its own population", "#4d9f6c"),
+    "undecided": ("perhaps left unmixed", "#e9b949"),
+    "unproven": ("perhaps merged wrongly", "#c49bd6"),
+    "unmixed": ("left unmixed", ALERT),
+    "merged": ("merged wrongly", "#7b2d90"),
+}
 
 
-def embeddings(comparison: Comparison, *, figure: Figure | None = None) -> Figure:
-    """Plot the first two principal components before and after, by batch, by cell type and by covariate.
+def embeddings(comparison: Comparison, *, layout: Layout = "auto", figure: Figure | None = None) -> Figure:
+    """Plot the cells before and after, by batch, cell type and covariate, and by the verdict's findings.
+
+    Parameters
+    ----------
+    comparison
+        From `cobra_gpu.metrics.compare`.
+    layout
+        "umap", which needs umap-learn and compiles on its first use; "quick", a like layout that takes about a
+        second; or "pca", the first two components. "auto" is UMAP where it is installed, and otherwise "quick".
+    figure
+        An empty figure to draw on. The default is a new one from pyplot.
+
+    Returns
+    -------
+    The figure, with a row of two axes for each column of ``comparison.cells``, and one for the findings unless
+    all cells are mixed.
+    """
+    cells, findings = _checked(comparison).cells, comparison.verdict.cells.cat.remove_unused_categories()
+    layout = choose_layout(layout, len(cells))
+    rows = [(name, c, list(c.cat.categories), palette(len(c.cat.categories))) for name, c in cells.items()]
+    if not rows or set(findings.cat.categories) - {"mixed"}:
+        shown = [FINDINGS[kind] for kind in findings.cat.categories]
+        rows.append(("finding", findings, [text for text, _ in shown], [colour for _, colour in shown]))
+    order = np.random.default_rng(0).permutation(len(cells))  # so that no level is drawn over the others
+    places = [lay_out(points, layout)[order] for points in (comparison.before, comparison.after)]
+    figure, area = canvas(figure, 10.5, 3.9 * len(rows)), np.clip(12_000 / len(cells), 3, 25)
+    for row, (name, labels, levels, colours) in zip(
+        figure.subplots(len(rows), 2, squeeze=False), rows, strict=True
+    ):
+        dots = to_rgba_array([*colours, MISSING])[labels.cat.codes.to_numpy()[order]]
+        for axes, stage, (x, y) in zip(row, ("Before", "After"), map(np.transpose, places), strict=True):
+            axes.scatter(x, y, area, dots, linewidths=0, alpha=0.8, rasterized=True)
+            open_frame(axes).set(title=f"{stage}, by {plain(name)}", xticks=[], yticks=[])
+            axes.set(xlabel=f"{AXES[layout]} 1", ylabel=f"{AXES[layout]} 2")
+        missing = int(labels.isna().any())
+        legend(row[1], str(name), levels + ["(none)"] * missing, [*colours, *[MISSING] * missing])
+    return figure
+
+
+def mixing(comparison: Comparison, *, figure: Figure | None = None) -> Figure:
+    """Plot how far each batch's own populations mix with another batch, before and after.
 
     Parameters
     ----------
@@ -21,25 +73,24 @@ def embeddings(comparison: Comparison, *, figure: Figure | None = None) -> Figur
 
     Returns
     -------
-    The figure, with a row of two axes for each column of ``comparison.cells``.
+    The figure, with a line for each row of ``comparison.verdict.populations``, those at fault first, up to 30.
     """
-    cells = _checked(comparison).cells
-    figure = canvas(figure, 10.5, 3.9 * cells.shape[1])
-    order = np.random.default_rng(0).permutation(len(cells))  # so that no level is drawn over the others
-    area = np.clip(15_000 / len(cells), 4, 25)
-    for row, (name, labels) in zip(
-        figure.subplots(cells.shape[1], 2, squeeze=False), cells.items(), strict=True
-    ):
-        colours = palette(len(labels.cat.categories))[labels.cat.codes.to_numpy()[order]]
-        for axes, stage, scores in zip(
-            row, ("Before", "After"), (comparison.before, comparison.after), strict=True
-        ):
-            x, y = np.pad(scores[order], [(0, 0), (0, 1)]).T[:2]
-            axes.scatter(x, y, area, colours, linewidths=0, alpha=0.8, rasterized=True)
-            open_frame(axes).set(
-                title=f"{stage}, by {plain(name)}", xlabel="PC 1", ylabel="PC 2", xticks=[], yticks=[]
-            )
-        legend(row[1], str(name), list(labels.cat.categories))
+    table = _checked(comparison).verdict.populations
+    part = f": {MOST_POPULATIONS} of {len(table):,}" if len(table) > MOST_POPULATIONS else ""
+    rank = table["finding"].map(list(FINDINGS).index)
+    table = table.loc[rank.sort_values(ascending=False, kind="stable").index[:MOST_POPULATIONS]]
+    figure = canvas(figure, 10.5, 1.5 + 0.22 * len(table))
+    axes, rows = open_frame(figure.subplots()), np.arange(len(table))
+    axes.hlines(rows, table["before"], table["after"], MISSING, zorder=1)
+    axes.scatter(table["before"], rows, 14, BEFORE, label="before")
+    for kind, (text, colour) in FINDINGS.items():
+        if (chosen := (table["finding"] == kind).to_numpy()).any():
+            axes.scatter(table["after"][chosen], rows[chosen], 40, colour, label=f"after: {text}")
+    names = [f"{plain(p.cells or p.markers)} in {plain(p.batch)} ({p.n_cells:,})" for p in table.itertuples()]
+    axes.set_yticks(rows, names, size="small")
+    axes.set(title=f"Each batch's own populations{part}", xlim=(-0.03, 1.03), ylim=(len(table), -1))
+    axes.set_xlabel("Mixing with the nearest population of another batch (0 apart, 1 mixed)")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize="small")
     return figure
 
 

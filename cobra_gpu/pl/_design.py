@@ -1,5 +1,7 @@
 """Which batches hold which cell types."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from anndata import AnnData
 from matplotlib import colormaps
@@ -8,7 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from cobra_gpu.metrics._record import read_labels
+from cobra_gpu.metrics.labels import read_labels
+from cobra_gpu.metrics.results import find_result
 from cobra_gpu.pl._style import MOST_TICKS, canvas, plain, ticks
 
 TINY = 10
@@ -20,7 +23,7 @@ MOST_NUMBERED_ROWS = 40
 
 def group_sizes(
     adata: AnnData,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
     label_key: str | None = None,
     *,
     figure: Figure | None = None,
@@ -34,7 +37,7 @@ def group_sizes(
     adata
         Only `obs` and `uns` are read.
     batch_key, label_key
-        Columns of `obs`. The defaults are those that `pp.cobra` used.
+        Columns of `obs`. The defaults are those that the correction used, or else its pseudo-cell types.
     figure
         An empty figure to draw on. The default is a new one from pyplot.
 
@@ -42,8 +45,11 @@ def group_sizes(
     -------
     The figure. The column with more levels runs down the page.
     """
-    labels = read_labels(adata, batch_key, label_key, ())
-    across, down = sorted((labels.cell_type, labels.batch), key=lambda column: len(column.cat.categories))
+    labels = read_labels(adata, find_result(adata, None), batch_key, label_key, ())
+    types = labels.clusters[0] if labels.clusters and labels.cell_type.isna().all() else labels.cell_type
+    if types.isna().any():
+        types = types.cat.set_categories(types.cat.categories.union(["(none)"], sort=False)).fillna("(none)")
+    across, down = sorted((types, labels.batch), key=lambda column: len(column.cat.categories))
     sizes = np.zeros((len(down.cat.categories), len(across.cat.categories)), np.int64)
     np.add.at(sizes, (down.cat.codes, across.cat.codes), 1)
     numbered = sizes.shape[1] <= MOST_NUMBERED_COLUMNS and sizes.shape[0] <= MOST_NUMBERED_ROWS

@@ -47,10 +47,10 @@ def palette(n_levels: int) -> NDArray[np.float64]:
     return colormaps["turbo"](np.linspace(0.03, 0.97, n_levels))
 
 
-def legend(axes: Axes, title: str, levels: Sequence[Any]) -> None:
-    """Name the colours of `palette` beside the axes, or as many of them as fit."""
+def legend(axes: Axes, title: str, levels: Sequence[str], colours: Sequence[Any]) -> None:
+    """Name the colours beside the axes, or as many of them as fit."""
     shown = np.unique(np.linspace(0, len(levels) - 1, min(len(levels), MOST_LEGEND_ENTRIES)).astype(int))
-    dots = [Line2D([], [], marker="o", linestyle="", color=colour) for colour in palette(len(levels))[shown]]
+    dots = [Line2D([], [], marker="o", linestyle="", color=colours[level]) for level in shown]
     part = f" ({len(shown)} of {len(levels):,})" if len(shown) < len(levels) else ""
     box = axes.legend(
         dots,

@@ -1,5 +1,5 @@
-"""One self-contained HTML page on a correction: its warnings, scores and plots."""
+"""One self-contained HTML page on a correction: its verdict, warnings, scores and plots."""
 
-from cobra_gpu.report._page import html, render
+from cobra_gpu.report._page import html
 
-__all__ = ["html", "render"]
+__all__ = ["html"]

@@ -25,6 +25,14 @@ def element(tag: str, text: Any) -> str:
     return f"<{tag}>{escape(str(text))}</{tag}>"
 
 
+def banner(outcome: str, summary: str, details: Iterable[str]) -> str:
+    """A box in the outcome's colour, with the summary's first sentence as its heading."""
+    heading, _, reason = summary.partition(". ")
+    items = "".join(element("li", line) for line in details)
+    body = element("h2", heading.rstrip(".")) + element("p", reason) + f"<ul>{items}</ul>" * bool(items)
+    return f'<div class="verdict {escape(outcome.replace(" ", "-"))}">{body}</div>'
+
+
 def alerts(texts: Iterable[str]) -> str:
     return "".join(f'<p class="alert">{escape(text)}</p>' for text in texts)
 

@@ -1,8 +1,7 @@
 """What the report says, section by section."""
 
-import warnings
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -10,126 +9,137 @@ from anndata import AnnData
 
 from cobra_gpu import pl
 from cobra_gpu.backend import Device
-from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import Factor
 from cobra_gpu.methods.pseudo.classifier import PSEUDO
-from cobra_gpu.metrics._comparison import Comparison, compare_matrices
-from cobra_gpu.metrics._record import Labels, read_labels
-from cobra_gpu.metrics._stages import open_stages
-from cobra_gpu.report._markup import alerts, document, element, picture, table
-from cobra_gpu.slots import lookup
+from cobra_gpu.metrics import Comparison, compare
+from cobra_gpu.metrics.labels import Labels, read_labels
+from cobra_gpu.metrics.results import Result, find_result, recorded_results
+from cobra_gpu.report._markup import alerts, banner, document, element, picture, table
 
 MOST_CONTRASTS = 30
+METHOD = (
+    "The verdict follows the populations that each batch had on its own, before the correction, so no correction "
+    "can meet it by construction. Two populations count as the same cells where their genes vary together in the "
+    "same way and they have the same place in their batches, or where their labels agree."
+)
 KEY = (
     "PCR is the share of their variance that a column explains, ASW the average silhouette width, and ARI the "
     "agreement with K-means clusters. “Mixed” is the score to aim for: that of the corrected cells with their "
     "batch labels shuffled within each type and condition."
 )
-BY_CONSTRUCTION = (
-    "COBRA equalises the batches' means in each type, so batch PCR within types falls by construction. The "
-    "neighbours are the harder test: they also see differences in spread and in subtypes."
+FLATTERY = (
+    "The correction was given these cell types, which flatters every score that uses them: batch PCR within types "
+    "falls by construction."
 )
 
 
-def html(adata: AnnData, *, before: str | None = None, title: str = "", device: Device = "auto") -> str:
-    """Report on the last call of `pp.cobra`, as ``cobra-gpu correct --report`` does.
+def html(
+    adata: AnnData,
+    batch_key: str | Sequence[str] | None = None,
+    *,
+    label_key: str | None = None,
+    covariates: str | Sequence[str] | None = None,
+    before: str | None = None,
+    after: str | None = None,
+    title: str = "",
+    layout: pl.Layout = "auto",
+    device: Device = "auto",
+) -> str:
+    """Report on a correction, by this package or by any other method, as ``--report`` does.
 
     Parameters
     ----------
-    adata
-        After `pp.cobra`. It is not changed.
-    before
-        The layer or embedding with the uncorrected values, as in `cobra_gpu.metrics.compare`.
+    adata, batch_key, label_key, covariates, before, after, device
+        As in `cobra_gpu.metrics.compare`. After one of this package's corrections, `adata` is enough.
     title
         A name for the data, for the heading.
-    device
-        As in `cobra_gpu.correct`.
+    layout
+        As in `cobra_gpu.pl.embeddings`.
 
     Returns
     -------
     The page, in ASCII, with its pictures inside it. It runs no script and makes no request.
     """
-    lookup(adata.uns, "cobra", "uns")
-    labels = read_labels(adata, None, None, None)
-    with open_stages(adata, before, None, Factor.of("batch", labels.batch), "auto", device) as (old, new):
-        return _page(adata, labels, compare_matrices(old, new, labels), title)
-
-
-def render(
-    before: Matrix,
-    after: Matrix,
-    *,
-    obs: pd.DataFrame,
-    var: pd.DataFrame,
-    uns: Mapping[str, Any],
-    title: str = "",
-) -> str:
-    """The same page from lazy matrices, of which only a sample is held: the normalised and the corrected."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about duplicate names, which the report does not use
-        annotations = AnnData(obs=obs, var=var, uns=dict(uns))
-    labels = read_labels(annotations, None, None, None)
-    return _page(annotations, labels, compare_matrices(before, after, labels), title)
-
-
-def _page(adata: AnnData, labels: Labels, comparison: Comparison, title: str) -> str:
-    record = adata.uns["cobra"]
+    comparison = compare(
+        adata,
+        batch_key,
+        label_key=label_key,
+        covariates=covariates,
+        before=before,
+        after=after,
+        device=device,
+    )
+    result, verdict = find_result(adata, after), comparison.verdict
+    labels, record = read_labels(adata, result, batch_key, label_key, covariates), result.record
+    was_clustered = "batch_key" in record and (record.get("label_key") in (None, PSEUDO) or labels.clusters)
     sections = [
-        _summary(adata, labels),
-        _scores(comparison, adata.n_obs, estimated=labels.cell_type.name == PSEUDO),
-        _design(adata),
+        [banner(verdict.outcome, verdict.summary, verdict.details), alerts(record.get("warnings", []))],
+        _summary(adata, result, labels, len(comparison.cells)),
+        _cells(comparison, layout),
+        _scores(comparison, labels, is_flattered=record.get("label_key") == labels.cell_type.name),
+        _design(adata, labels),
         _contrasts(record["contrasts"], record["orthogonalize"]) if "contrasts" in record else [],
-        _pseudo_cell_types(adata)
-        if record.get("label_key") in (None, PSEUDO) and PSEUDO in adata.uns
-        else [],
-        *(_scpls(adata, key) for key in _scpls_keys(adata)),
+        _pseudo_cell_types(adata) if was_clustered and PSEUDO in adata.uns else [],
+        *(_scpls(adata, each.key) for each in recorded_results(adata) if each.is_scpls),
     ]
-    return document(f"Batch correction of {title}" if title else "Batch correction", map("\n".join, sections))
+    heading = "Batch correction" if labels.keys else "Correction"
+    return document(f"{heading} of {title}" if title else heading, map("\n".join, sections))
 
 
-def _summary(adata: AnnData, labels: Labels) -> Iterator[str]:
-    record = adata.uns["cobra"]
+def _summary(adata: AnnData, result: Result, labels: Labels, n_scored: int) -> Iterator[str]:
+    record, types = result.record, labels.cell_type
+    sampled = f", of which a random {n_scored:,} cells are scored and counted here" * (n_scored < adata.n_obs)
+    unlabelled = f", and {types.isna().sum():,} cells without a label" * types.hasnans
     facts = {
-        "Data": f"{adata.n_obs:,} cells × {adata.n_vars:,} genes",
-        "Batches": f"{labels.batch.nunique():,}, in {labels.batch.name!r}",
-        "Cell types": f"{labels.cell_type.nunique():,}, in {labels.cell_type.name!r}",
-        "Preserved": ", ".join(repr(str(name)) for name in record["covariates"]) or "no covariates",
-        "Normalisation": record["normalize"],
-        "Estimator": "as published" if record["orthogonalize"] else "within batches (orthogonalize=False)",
-        "Cells left as they were": f"{record['n_singletons']:,} (singletons)",
-        "Run by": f"cobra_gpu {record['version']}, on {record['device']}",
+        "Data": f"{adata.n_obs:,} cells × {adata.n_vars:,} genes{sampled}",
+        "Result": str(result.slot),
+        "Batches": "; ".join(f"{key.nunique():,}, in {key.name!r}" for key in labels.keys),
+        "Cell types": f"{types.nunique():,}, in {types.name!r}{unlabelled}" if types.count() else "no labels",
+        "Preserved": ", ".join(repr(each.name) for each in (*labels.covariates, *labels.slopes)),
     }
-    yield table(pd.Series(facts).to_frame(), header=False)
-    yield alerts(record["warnings"])
+    if record:
+        facts["Normalisation"] = record.get("normalize")
+        facts["Reference batch"] = record.get("reference")
+        if facts["Preserved"] and "orthogonalize" in record:
+            facts["Covariates"] = "as published" if record["orthogonalize"] else "estimated within batches"
+        if record.get("n_singletons"):
+            facts["Cells left as they were"] = f"{record['n_singletons']:,} (singletons)"
+        if result.is_scpls:
+            facts["Removed"] = f"{record['n_confounders']} confounders, beside {record['n_factors']} factors"
+        facts["Run by"] = f"cobra_gpu {record['version']}, on {record.get('device', 'cpu')}"
+    yield table(pd.Series({name: fact for name, fact in facts.items() if fact}).to_frame(), header=False)
 
 
-def _scores(comparison: Comparison, n_cells: int, *, estimated: bool) -> Iterator[str]:
-    scored = len(comparison.cells)
-    cells = f"all {n_cells:,} cells" if scored == n_cells else f"a random {scored:,} of the {n_cells:,} cells"
-    flattery = (
-        "The types here are the correction's own clusters, so their scores cannot show whether real types were merged."
-        if estimated
-        else "The correction was given these cell types, which flatters every score that uses them."
-    )
-    yield element("h2", "Scores")
-    yield table(
-        comparison.table.map(lambda v: v if isinstance(v, str) else "" if np.isnan(v) else f"{v:.3f}")
-    )
-    yield element("p", f"From {comparison.after.shape[1]} principal components of {cells}. {KEY}")
-    yield element("p", f"{flattery} {BY_CONSTRUCTION}")
+def _cells(comparison: Comparison, layout: pl.Layout) -> Iterator[str]:
     yield element("h2", "Before and after")
-    yield picture(pl.embeddings, comparison, alt="The first two principal components, before and after")
-    yield picture(pl.batch_effects, comparison, alt="The batch effect in each cell type, before and after")
+    yield picture(partial(pl.embeddings, layout=layout), comparison, alt="The cells, before and after")
+    if comparison.verdict.populations["after"].notna().any():
+        yield element("h2", "Populations")
+        yield element("p", METHOD)
+        yield picture(pl.mixing, comparison, alt="How far each population mixes with another batch")
 
 
-def _design(adata: AnnData) -> Iterator[str]:
-    yield element("h2", "Batches and cell types")
-    yield element(
-        "p",
-        "Each group is moved onto its type's mean. In a tiny group that also removes some of the cells' own "
-        "variation, and a type that lies in one batch is not corrected at all.",
-    )
-    yield picture(pl.group_sizes, adata, alt="The number of cells of each type in each batch")
+def _scores(comparison: Comparison, labels: Labels, *, is_flattered: bool) -> Iterator[str]:
+    scores = comparison.table.dropna(axis=1, how="all")
+    yield element("h2", "Scores")
+    yield table(scores.map(lambda v: v if isinstance(v, str) else "" if np.isnan(v) else f"{v:.3f}"))
+    yield element("p", f"From {comparison.after.shape[1]} principal components. {KEY * bool(labels.keys)}")
+    if is_flattered:
+        yield element("p", FLATTERY)
+    elif labels.keys and labels.cell_type.count() and labels.cell_type.name != PSEUDO:
+        yield picture(
+            pl.batch_effects, comparison, alt="The batch effect in each cell type, before and after"
+        )
+
+
+def _design(adata: AnnData, labels: Labels) -> Iterator[str]:
+    types = [labels.cell_type] if labels.cell_type.count() else labels.clusters
+    if labels.keys and types:
+        yield element("h2", "Batches and cell types")
+        yield element(
+            "p", "A batch effect that is estimated from a tiny group is noisy, and an empty group has none."
+        )
+        names = [key.name for key in labels.keys], types[0].name
+        yield picture(pl.group_sizes, adata, *names, alt="The number of cells of each type in each batch")
 
 
 def _contrasts(contrasts: pd.DataFrame, orthogonalize: bool) -> Iterator[str]:
@@ -159,16 +169,11 @@ def _contrasts(contrasts: pd.DataFrame, orthogonalize: bool) -> Iterator[str]:
 def _pseudo_cell_types(adata: AnnData) -> Iterator[str]:
     yield element("h2", "Pseudo-cell types")
     yield picture(pl.elbow, adata, alt="The variance of each principal component")
-    yield picture(
-        pl.convergence, adata, alt="The number of clusters, the silhouette and the BIC in each round"
-    )
-
-
-def _scpls_keys(adata: AnnData) -> list[str]:
-    return [key for key in adata.uns if f"{key}_share_confounders" in adata.var]
+    yield picture(pl.convergence, adata, alt="The rounds of the clustering")
 
 
 def _scpls(adata: AnnData, key: str) -> Iterator[str]:
-    yield element("h2", f"Hidden confounders ({key})")
-    yield picture(pl.variance_shares, adata, key, alt="The shares of the genes' variance")
-    yield picture(pl.convergence, adata, key, alt="The log-likelihood at each pass")
+    if f"{key}_share_confounders" in adata.var:
+        yield element("h2", f"Hidden confounders ({key})")
+        yield picture(pl.variance_shares, adata, key, alt="The shares of the genes' variance")
+        yield picture(pl.convergence, adata, key, alt="The log-likelihood at each pass")

@@ -1,0 +1,149 @@
+"""What a correction did to each batch's own populations: mixed them, left them apart, or merged them wrongly."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cobra_gpu.metrics._groups import APART, DISTINCT, SMALLEST, Cells, Floats, Stage, contacts, separations
+from cobra_gpu.metrics._populations import Populations
+
+Kind: TypeAlias = Literal["mixed", "own", "undecided", "unproven", "unmixed", "merged"]
+
+ALIKE, UNLIKE = 0.5, 0.3
+"""Cosines above the first speak for the same cells, and those below the second against."""
+AGAINST_LABELS = 0.6
+"""It takes more to overrule labels that differ, as they do where they are clusters of the uncorrected data."""
+CONTINUES = 0.8
+OVERLAPPING = 2.5
+"""Groups with a smaller separation form one cloud."""
+MINOR = 0.25
+"""A population is not lost by taking in one that is less than this share of its size."""
+MOST_COMPARED = 6
+"""The partners, largest first, that one population is compared with."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    others: Cells
+    """The populations that it was mixed with, left apart from or merged with."""
+
+
+class Examination:
+    """The populations, as they lie before and after a correction."""
+
+    def __init__(
+        self,
+        populations: Populations,
+        before: Stage,
+        after: Stage,
+        batch: NDArray[np.int64],
+        condition: NDArray[np.int64],
+        cell_type: NDArray[np.int64],
+    ) -> None:
+        """The last three are codes per cell. A cell without a type has -1."""
+        self._populations, members = populations, populations.members
+        batch, condition = batch[populations.first_cells], condition[populations.first_cells]
+        self._same_batch = batch[:, None] == batch
+        self.comparable = ~self._same_batch & (condition[:, None] == condition)
+        self.contacts = tuple(contacts(stage.nearest, members) for stage in (before, after))
+        self._met = self.comparable & (self.contacts[1] >= APART)
+        self._gap, gap_after = (separations(stage.points, members) for stage in (before, after))
+        self._overlap = gap_after < OVERLAPPING
+        self._joined = self._overlap & (self._gap >= np.maximum(2 * gap_after, OVERLAPPING))
+        self._joined &= populations.sizes >= MINOR * populations.sizes[:, None]
+        self._shared_labels = _overlaps(cell_type, members)
+
+    def finding(self, p: int) -> Finding:
+        return self._merged_within(p) or self._merged_across(p) or self._mixing(p)
+
+    def _mixing(self, p: int) -> Finding:
+        populations, met = self._populations, np.flatnonzero(self._met[p])
+        candidates = self.comparable[p] & ~np.isin(populations.sample, populations.sample[met])
+        sizes = np.bincount(populations.sample[candidates], populations.sizes[candidates])
+        unmet = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+        # A counterpart that has mixed with another population of this batch belongs to that one.
+        ours = populations.sample == populations.sample[p]
+        counterparts = [populations.counterpart(p, sample) for sample in unmet[:MOST_COMPARED]]
+        answers = {q: self._are_same(p, q) for q in counterparts if not self._met[q, ours].any()}
+        n_samples_met = len(np.unique(populations.sample[met]))
+        kinds: dict[Kind, bool | None] = {"unmixed": True, "undecided": None}
+        for kind, answer in kinds.items():
+            others = [q for q in answers if answers[q] is answer]
+            if others and 2 * len(others) * len(unmet) >= n_samples_met * len(counterparts):
+                return Finding(kind, np.array(others))  # apart from a third of the samples that hold it
+        return Finding("mixed" if len(met) else "own", met)
+
+    def _merged_within(self, p: int) -> Finding | None:
+        """With populations of its own batch, which no batch effect had set apart."""
+        sample = self._populations.sample
+        others = [
+            q
+            for q in np.flatnonzero(self._joined[p] & self._same_batch[p] & (self._gap[p] >= DISTINCT))
+            if not (sample[p] == sample[q] and self._shared_labels[p, q] >= 1 / 2)
+        ]
+        return Finding("merged", np.array(others)) if others else None
+
+    def _merged_across(self, p: int) -> Finding | None:
+        """With populations of other batches, leaving out those that were joined to their like in this one."""
+        populations, joined = self._populations, self._joined & self.comparable
+        siblings = (populations.sample == populations.sample[p]) & (np.arange(len(joined)) != p)
+        answers = {
+            q: self._were_alike(p, q)
+            for q in self._largest(joined[p])
+            if self._were_alike(p, q)
+            or not any(self._were_alike(s, q) for s in self._largest((joined[q] | joined[:, q]) & siblings))
+        }
+        alike, unlike, unknown = ([q for q in answers if answers[q] is each] for each in (True, False, None))
+        if unlike and len(unlike) >= len(alike):
+            return Finding("merged", np.array(unlike))
+        alone = [q for q in unknown if self._gap[p, q] >= DISTINCT and np.isnan(populations.position(p, q))]
+        return Finding("unproven", np.array(alone)) if alone and len(alone) == len(answers) else None
+
+    def _are_same(self, p: int, q: int) -> bool | None:
+        """For populations that were left apart. None says that the data cannot tell."""
+        populations, labels = self._populations, self._shared_labels[p, q]
+        if self._overlap[p, q]:
+            return None  # they differ in spread or in their finer states, and either may be real
+        if self._gap[p, q] < OVERLAPPING:
+            return True
+        if populations.continuation(p, q) >= CONTINUES:
+            return False
+        position, coexpression = populations.position(p, q), populations.coexpression(p, q)
+        needed = AGAINST_LABELS if labels < 1 / 2 else ALIKE
+        if position >= ALIKE and np.nanmean([position, coexpression]) >= needed:
+            return True
+        if labels >= 1 / 2:  # where the type has mixed elsewhere, these may be states that one batch lacks
+            kin = self._shared_labels[p] >= 1 / 2
+            return not self._met[
+                np.ix_(*(kin & (populations.sample == populations.sample[e]) for e in (p, q)))
+            ].any()
+        return False if labels < 1 / 2 or (coexpression < UNLIKE and not position >= ALIKE) else None
+
+    def _were_alike(self, p: int, q: int) -> bool | None:
+        """For populations that were joined, where one witness for the same cells is enough."""
+        populations, labels = self._populations, self._shared_labels[p, q]
+        if labels >= 1 / 2:
+            return True
+        if populations.continuation(p, q) >= CONTINUES:
+            return False
+        if populations.position(p, q) >= ALIKE:
+            return True
+        coexpression = -1 if labels < 1 / 4 else populations.coexpression(p, q)
+        if coexpression >= ALIKE:
+            return True
+        return False if coexpression < UNLIKE and self._gap[p, q] >= DISTINCT else None
+
+    def _largest(self, mask: NDArray[np.bool_]) -> list[int]:
+        chosen = np.flatnonzero(mask)
+        return chosen[np.argsort(-self._populations.sizes[chosen], kind="stable")][:MOST_COMPARED].tolist()
+
+
+def _overlaps(cell_type: NDArray[np.int64], groups: list[Cells]) -> Floats:
+    """Groups x groups: how far their mixes of types agree, from 0 to 1. NaN where too few cells have a label."""
+    counts = np.stack([np.bincount(cell_type[c] + 1, minlength=cell_type.max() + 2)[1:] for c in groups])
+    totals = counts.sum(axis=1, keepdims=True)
+    shares, known = counts / np.maximum(totals, 1), totals >= SMALLEST / 2
+    return np.where(known & known.T, [np.minimum(row, shares).sum(axis=1) for row in shares], np.nan)
