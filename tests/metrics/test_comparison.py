@@ -3,9 +3,13 @@ import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
+from scipy.spatial.distance import cdist, pdist
 from sklearn.decomposition import PCA
 
 import cobra_gpu as cg
+
+KEPT = "neighbours kept within batches"
 
 
 def corrected(adata=None, **options):
@@ -34,7 +38,7 @@ def test_the_table_holds_the_scores_of_the_principal_components(expected):
         scores = PCA().fit_transform(values.astype(float))
         distances = np.linalg.norm(scores[:, None] - scores, axis=2)
         same = batch.to_numpy()[np.argsort(distances)[:, 1:16]] == batch.to_numpy()[:, None]
-        assert expected.table[stage].to_dict() == pytest.approx(
+        assert expected.table[stage].drop(KEPT).to_dict() == pytest.approx(
             {
                 "batch PCR": cg.metrics.pcr(scores, batch),
                 "batch PCR within types": cg.metrics.pcr(scores, batch, cell_type),
@@ -91,6 +95,7 @@ def test_scores_another_methods_embedding(expected):
         "batch PCR",
         "batch ASW",
         "neighbours in the same batch",
+        KEPT,
     ]
 
 
@@ -109,7 +114,7 @@ def test_both_stages_use_the_genes_that_varied_most_before():
     adata = ad.AnnData(rng.normal(size=(60, 2100)) * np.r_[[1] * 2000, [0.01] * 100])
     adata.obs["batch"] = np.arange(60) % 2
     adata.layers["changed"] = adata.X + 50.0 * np.outer(adata.obs["batch"], np.arange(2100) >= 2000)
-    table = cg.metrics.compare(adata, "batch", after="changed", n_comps=5).table
+    table = cg.metrics.compare(adata, "batch", after="changed", n_comps=5).table.drop(KEPT, errors="ignore")
     np.testing.assert_allclose(table["after"], table["before"])
 
 
@@ -127,6 +132,101 @@ def test_what_is_missing_is_named():
         cg.metrics.compare(adata)
     with pytest.raises(KeyError, match="closest: 'counts'"):
         cg.metrics.compare(corrected(adata), before="count")
-    del adata.layers["counts"]
-    with pytest.raises(ValueError, match="no longer in X.*key_added="):
+    del adata.layers["counts"], adata.raw
+    with pytest.raises(ValueError, match="no longer in.*key_added="):
         cg.metrics.compare(adata)
+
+
+def assert_scores(points, values):
+    """All the components of a matrix have its distances."""
+    values = values.toarray() if hasattr(values, "toarray") else values
+    np.testing.assert_allclose(pdist(points), pdist(values), atol=1e-3)
+
+
+def test_neighbours_kept_are_those_within_each_batch(expected):
+    kept = []
+    for cells in expected.cells.groupby("batch", observed=True).indices.values():
+        old, new = (np.argsort(cdist(p[cells], p[cells]))[:, 1:16] for p in (expected.before, expected.after))
+        kept += [len(set(one) & set(other)) / 15 for one, other in zip(old, new, strict=True)]
+    assert expected.table.loc[KEPT, "after"] == pytest.approx(np.mean(kept))
+
+
+@pytest.mark.parametrize("options", [{}, {"key_added": "cobra"}, {"keep_raw": False}])
+def test_before_is_what_was_corrected_and_never_a_foreign_counts_layer(options):
+    adata = cg.datasets.cell_types(120, 30)
+    adata.layers["counts"] = adata.X.copy()
+    sc.pp.normalize_total(adata, target_sum=50)
+    sc.pp.log1p(adata)
+    values = adata.X.copy()
+    if options.get("keep_raw", True):
+        assert_scores(cg.metrics.compare(corrected(adata, **options)).before, values)
+    else:
+        with pytest.raises(ValueError, match="before="):
+            cg.metrics.compare(corrected(adata, **options))
+
+
+def test_corrected_pca_is_compared_on_its_own_genes():
+    adata = cg.datasets.cell_types(120, 30)
+    logs, mask = cg.pp.normalize(adata, "batch", method="log", inplace=False), np.arange(30) % 3 > 0
+    cg.pp.corrected_pca(adata, "batch", label_key="cell_type", mask_var=mask)
+    for later in (lambda: None, lambda: corrected(adata)):
+        later()
+        comparison = cg.metrics.compare(adata, after="X_pca_cobra")
+        assert_scores(comparison.before, logs[:, mask])
+        assert_scores(comparison.after, adata.obsm["X_pca_cobra"])
+
+
+@pytest.mark.parametrize("options", [{}, {"key_added": "clean"}, {"keep_raw": False}])
+def test_scpls_alone_is_compared_on_its_targets(options):
+    adata = cg.datasets.hidden_confounders(120, 40, n_controls=20, n_confounders=2, n_factors=1)
+    values = adata.X[:, ~adata.var["is_control"]].copy()
+    cg.pp.scpls(adata, "is_control", n_confounders=2, n_factors=1, **options)
+    comparison = cg.metrics.compare(adata)
+    assert_scores(comparison.before, values)
+    row = comparison.table.loc["variance that the controls predict"]
+    assert row["after"] < row["before"] / 2
+    assert comparison.verdict.outcome == "worked"
+
+
+def test_several_keys_are_scored_together_and_alone():
+    adata = corrected()
+    adata.obs["site"] = np.arange(300) % 3
+    comparison = cg.metrics.compare(adata, ["batch", "site"])
+    assert list(comparison.cells) == ["batch", "site", "cell_type"]
+    both = adata.obs["batch"].astype(str) + adata.obs["site"].astype(str)
+    for row, labels in {"batch PCR": both, "site PCR alone": adata.obs["site"]}.items():
+        assert comparison.table.loc[row, "before"] == pytest.approx(cg.metrics.pcr(comparison.before, labels))
+
+
+def test_cells_without_a_label_are_no_type():
+    adata, known = corrected(), np.arange(300) % 3 == 0
+    adata.obs["some"] = np.where(known, adata.obs["cell_type"], np.where(np.arange(300) % 2, "Unknown", None))
+    comparison = cg.metrics.compare(adata, label_key="some")
+    assert list(comparison.by_cell_type.index) == ["type_1", "type_2", "type_3"]
+    assert comparison.table.loc["cell type ASW", "after"] == pytest.approx(
+        cg.metrics.asw(comparison.after[known], adata.obs["cell_type"][known])
+    )
+
+
+def test_what_release_0_1_0_wrote_is_compared(expected):
+    adata = corrected(keep_raw=False)
+    record = {"version": "0.1.0", "batch_key": "batch", "label_key": "cell_type", "covariates": []}
+    adata.uns = {"cobra": record | {"source": "X", "target": "X", "normalize": "log"}, "cobra_log": ["X"]}
+    assert_same(cg.metrics.compare(adata), expected)
+
+
+def test_a_lazy_matrix_is_read_once():
+    adata, reads = corrected(), []
+
+    def lazy(values, name):
+        def read(block, block_id=None):
+            reads.append((name, block_id[0]))
+            return block
+
+        return da.from_array(values, chunks=(150, -1)).map_blocks(read, meta=values[:0, :0])
+
+    adata.raw = ad.AnnData(lazy(adata.raw.X.toarray(), "raw"), var=adata.var)
+    adata.X = lazy(adata.X, "X")
+    cg.metrics.compare(adata)
+    assert reads.count(("X", 1)) == 1
+    assert reads.count(("raw", 1)) == 1

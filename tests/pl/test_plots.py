@@ -8,6 +8,7 @@ import pytest
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from sklearn.neighbors import NearestNeighbors
 
 import cobra_gpu as cg
 
@@ -37,13 +38,37 @@ def comparison(labelled):
 
 
 def test_embeddings_colour_each_cell_as_the_legend_says(comparison):
-    figure = cg.pl.embeddings(comparison, figure=Figure())
+    figure = cg.pl.embeddings(comparison, layout="pca", figure=Figure())
     assert [axes.get_title() for axes in figure.axes[1:3]] == ["After, by batch", "Before, by cell_type"]
     dots, legend = figure.axes[3].collections[0], figure.axes[3].get_legend()
     for handle, name in zip(legend.legend_handles, legend.get_texts(), strict=True):
         drawn = dots.get_offsets()[(dots.get_facecolors()[:, :3] == handle.get_color()[:3]).all(axis=1)]
         expected = comparison.after[comparison.cells["cell_type"] == name.get_text(), :2]
         np.testing.assert_array_equal(np.sort(drawn, axis=0), np.sort(expected, axis=0))
+
+
+@pytest.mark.parametrize("layout", ["quick", "umap"])
+def test_a_neighbour_layout_parts_types_that_two_components_hide(comparison, layout, monkeypatch):
+    if layout == "umap":
+        pytest.importorskip("umap")
+        monkeypatch.undo()
+    kinds = np.arange(150) // 15
+    points = 8 * np.eye(10)[kinds] + np.random.default_rng(0).normal(size=(150, 10))
+    cells = pd.DataFrame({"kind": pd.Categorical(kinds)})
+    figure = cg.pl.embeddings(replace(comparison, after=points, cells=cells), figure=Figure())
+    dots = figure.axes[1].collections[0]
+    nearest = NearestNeighbors(n_neighbors=5).fit(dots.get_offsets()).kneighbors(return_distance=False)
+    assert (dots.get_facecolors()[nearest] == dots.get_facecolors()[:, None]).all(axis=2).mean() > 0.95
+    assert figure.axes[1].get_xlabel() == {"quick": "Neighbour layout 1", "umap": "UMAP 1"}[layout]
+
+
+def test_mixing_puts_the_faults_first():
+    adata = cg.datasets.cell_types(300, 200)
+    comparison = cg.metrics.compare(adata, "batch", label_key="cell_type", before="X")
+    axes = cg.pl.mixing(comparison, figure=Figure()).axes[0]
+    assert [label.get_text()[:6] for label in axes.get_yticklabels()[:3]] == ["type_2", "type_2", "type_3"]
+    unmixed = comparison.verdict.populations.query("finding == 'unmixed'")
+    assert axes.collections[-1].get_offsets().tolist() == [[after, row] for row, after in enumerate(unmixed["after"])]
 
 
 def test_batch_effects_are_the_tables_largest_first(comparison):
@@ -121,7 +146,7 @@ def test_a_missing_record_is_named(labelled, plot):
         plot(labelled)
 
 
-@pytest.mark.parametrize("plot", [cg.pl.embeddings, cg.pl.batch_effects])
+@pytest.mark.parametrize("plot", [cg.pl.embeddings, cg.pl.mixing, cg.pl.batch_effects])
 def test_an_anndata_in_place_of_a_comparison_is_explained(labelled, plot):
     with pytest.raises(TypeError, match="metrics.compare"):
         plot(labelled)

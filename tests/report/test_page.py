@@ -7,28 +7,9 @@ import numpy as np
 import pytest
 
 import cobra_gpu as cg
-from cobra_gpu.matrices import open_matrix
-from cobra_gpu.methods.metadata import Factor
-from cobra_gpu.methods.normalization import normalize
 
 MARKUP = '<script>x("&")</script>'
-TAGS = {
-    "html",
-    "head",
-    "meta",
-    "title",
-    "style",
-    "body",
-    "h1",
-    "h2",
-    "p",
-    "div",
-    "table",
-    "tr",
-    "th",
-    "td",
-    "img",
-}
+TAGS = {"html", "head", "meta", "title", "style", "body", "h1", "h2", "p", "div", "table", "tr", "th", "td", "img"}
 
 
 class Page(HTMLParser):
@@ -57,19 +38,19 @@ def confounded():
         adata.obs[key] = adata.obs[key].cat.rename_categories({level: MARKUP, "type_2": "Müller 细胞"})
     adata.obs = adata.obs.rename(columns=names)
     with pytest.warns(UserWarning, match="unevenly spread"):
-        cg.pp.cobra(adata, "<batch>", label_key="<cell_type>", covariates="<condition>")
+        cg.pp.cobra(adata, "<batch>", label_key="<cell_type>", covariates="<condition>", orthogonalize=True)
     return adata
 
 
 @pytest.fixture(scope="module")
 def source(confounded):
-    return cg.report.html(confounded, title=MARKUP)
+    return cg.report.html(confounded, title=MARKUP, layout="quick")
 
 
 def test_labels_stay_text(source):
     page = Page(source)
     assert source.isascii()
-    assert page.tags == TAGS
+    assert page.tags - {"ul", "li"} == TAGS
     assert {f"Batch correction of {MARKUP}", MARKUP, "Müller 细胞"} <= set(page.texts)
     assert len(page.pictures) == 3
     for picture in page.pictures:
@@ -89,15 +70,32 @@ def test_it_shows_the_scores_the_warnings_and_the_confounding(confounded, source
 
 def test_a_saved_file_gives_the_same_page(confounded, source, tmp_path):
     confounded.copy().write_h5ad(tmp_path / "saved.h5ad")
-    assert cg.report.html(ad.read_h5ad(tmp_path / "saved.h5ad"), title=MARKUP) == source
+    assert cg.report.html(ad.read_h5ad(tmp_path / "saved.h5ad"), title=MARKUP, layout="quick") == source
 
 
-def test_lazy_matrices_give_the_same_page(confounded, source):
-    obs = confounded.obs.set_axis(["duplicate"] * confounded.n_obs)
-    with open_matrix(confounded.layers["counts"]) as counts, open_matrix(confounded.X) as after:
-        before = normalize(counts, Factor.of("batch", obs["<batch>"]), "log").values
-        page = cg.report.render(before, after, obs=obs, var=confounded.var, uns=confounded.uns, title=MARKUP)
-    assert page == source
+def test_a_lazily_read_file_gives_the_same_page(confounded, source, tmp_path):
+    confounded.copy().write_zarr(tmp_path / "saved.zarr")
+    lazy = ad.experimental.read_lazy(tmp_path / "saved.zarr")
+    assert cg.report.html(lazy, title=MARKUP, layout="quick") == source
+
+
+def test_another_methods_failure_opens_the_page():
+    adata = cg.datasets.cell_types(300, 200)
+    adata.obs["cell_type"] = adata.obs["cell_type"].cat.rename_categories({"type_2": MARKUP})
+    adata.obsm["X_other"] = cg.metrics.compare(adata, "batch", before="X").before
+    page = Page(cg.report.html(adata, "batch", label_key="cell_type", after="X_other"))
+    texts = [text for text in page.texts if text.strip()]
+    start = texts.index("The correction failed")
+    assert texts[start - 1] == "Batch correction"
+    assert f"cells labelled {MARKUP!r} of batch" in texts[start + 2]
+    assert "script" not in page.tags
+
+
+def test_scpls_alone_has_a_page():
+    adata = cg.datasets.hidden_confounders(120, 40, n_controls=10, n_confounders=1, n_factors=1)
+    cg.pp.scpls(adata, "is_control", n_confounders=1, n_factors=1)
+    texts = set(Page(cg.report.html(adata)).texts)
+    assert {"Correction", "Hidden confounders (scpls)", "variance that the controls predict"} <= texts
 
 
 def test_pseudo_cell_types_and_scpls_add_their_sections():
@@ -107,10 +105,10 @@ def test_pseudo_cell_types_and_scpls_add_their_sections():
     cg.pp.cobra(adata, "batch", key_added="cobra")
     page = Page(cg.report.html(adata))
     assert {"Pseudo-cell types", "Hidden confounders (scpls)"} <= set(page.texts)
-    assert "the correction's own clusters" in "".join(page.texts)
+    assert "cell type ASW" not in page.texts  # its own clusters are not scored
     assert len(page.pictures) == 7
 
 
 def test_data_that_was_not_corrected_is_refused():
-    with pytest.raises(KeyError, match="'cobra' is not in uns"):
+    with pytest.raises(ValueError, match="Give batch_key="):
         cg.report.html(cg.datasets.cell_types(30, 5))
