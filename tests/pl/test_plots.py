@@ -25,6 +25,12 @@ def annotations(batch, cell_type):
     return ad.AnnData(obs=pd.DataFrame({"batch": batch, "type": cell_type}).rename(index=str))
 
 
+@pytest.fixture(autouse=True)
+def without_umap(monkeypatch):
+    """It takes seconds to compile, so one test alone draws with it."""
+    monkeypatch.setattr("cobra_gpu.pl._layout.has_umap", lambda: False)
+
+
 @pytest.fixture(scope="module")
 def labelled():
     adata = cg.datasets.cell_types(150, 30)

@@ -29,6 +29,12 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
+@pytest.fixture(autouse=True)
+def without_umap(monkeypatch):
+    """It takes seconds to compile, so one test alone draws with it."""
+    monkeypatch.setattr("cobra_gpu.pl._layout.has_umap", lambda: False)
+
+
 @pytest.fixture(scope="module")
 def confounded():
     """Markup and other scripts in every name and label that reaches the page."""
