@@ -51,7 +51,9 @@ def outcomes(task: Task) -> dict[str, str]:
     rng, types = np.random.default_rng(0), task.cell_type.value_counts().index
     in_largest = task.batch == task.batch.value_counts().index[0]
     unshared = part(task, (task.cell_type != types[1]) | in_largest, task.batch)
-    first_half = rng.random(len(task.batch)) < rng.uniform(0.1, 0.9, len(types))[types.get_indexer(task.cell_type)]
+    first_half = (
+        rng.random(len(task.batch)) < rng.uniform(0.1, 0.9, len(types))[types.get_indexer(task.cell_type)]
+    )
     halves = part(task, in_largest, pd.Series(first_half, task.batch.index))
     by_type = part(task, in_largest & task.cell_type.isin(types[:4]), task.cell_type)
     return {
@@ -65,7 +67,9 @@ def outcomes(task: Task) -> dict[str, str]:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("files", nargs="+")
     warnings.simplefilter("ignore")
     markdown(pd.DataFrame({Path(name).name: outcomes(read(name)) for name in parser.parse_args().files}).T)

@@ -118,7 +118,7 @@ def compare(
     labels = labels.take(cells)
     shown = [
         *labels.keys,
-        *[labels.cell_type] * labels.cell_type.notna().any(),
+        *[labels.cell_type] * bool(labels.cell_type.count()),
         *labels.clusters,
         *labels.covariates,
     ]

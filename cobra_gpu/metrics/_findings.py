@@ -72,8 +72,8 @@ class Examination:
         kinds: dict[Kind, bool | None] = {"unmixed": True, "undecided": None}
         for kind, answer in kinds.items():
             others = [q for q in answers if answers[q] is answer]
-            if others and 2 * len(others) * len(unmet) >= n_samples_met * len(counterparts):
-                return Finding(kind, np.array(others))  # apart from a third of the samples that hold it
+            if len(others) * len(unmet) > n_samples_met * len(counterparts):
+                return Finding(kind, np.array(others))  # apart from most of the other samples that hold it
         return Finding("mixed" if len(met) else "own", met)
 
     def _merged_within(self, p: int) -> Finding | None:

@@ -10,8 +10,8 @@ from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.metadata import Factor
 from cobra_gpu.methods.normalization import LARGEST_LOG, Library, Normalize, normalize
 from cobra_gpu.metrics._groups import Cells
-from cobra_gpu.metrics.results import Result, find_result, find_slot
-from cobra_gpu.slots import COUNTS, RAW, Slot, open_uncorrected, read_library
+from cobra_gpu.metrics.results import Result, find_slot
+from cobra_gpu.slots import COUNTS, RAW, Slot, open_input, open_uncorrected, read_library
 from cobra_gpu.slots.history import History
 
 
@@ -32,18 +32,20 @@ class Reader:
             slot = find_slot(adata, name)
             return self._read(slot, request), slot.kind != "obsm"
         source = Slot.at(result.record.get("source", "X"))
-        for made in (result, find_result(adata, str(source)) if source.exists(adata) else result):
-            if made.record and History.of(adata, made.slot) and (made is result or not made.is_scpls):
-                method = made.record["normalize"] if request == "auto" else request
-                with open_uncorrected(adata, made.slot, self._batch, method, self._device) as matrix:
-                    return matrix.cells(self._cells), source.kind != "obsm"
-        others = [RAW, COUNTS] if source == result.slot == Slot() else [source] * (source != result.slot)
-        if not (kept := [slot for slot in others if slot.exists(adata)]):
+        method = result.record.get("normalize", "auto") if request == "auto" else request
+        if result.record and History.of(adata, result.slot):
+            with open_uncorrected(adata, result.slot, self._batch, method, self._device) as matrix:
+                return matrix.cells(self._cells), source.kind != "obsm"
+        if source != result.slot:
+            with open_input(
+                adata, source, "cobra", self._device
+            ) as given:  # it may have been corrected since
+                kept = [given.slot]
+        elif not (kept := [slot for slot in (RAW, COUNTS) if source == Slot() and slot.exists(adata)]):
             raise ValueError(
                 f"The values from before the correction are no longer in {source}. Name a layer or an embedding "
                 "that holds them with before=."
             )
-        method = result.record.get("normalize", "auto") if request == "auto" else request
         return self._read(kept[0], method, is_recorded=request == "auto"), source.kind != "obsm"
 
     def _read(self, slot: Slot, request: Normalize, *, is_recorded: bool = False) -> Matrix:

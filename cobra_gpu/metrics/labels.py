@@ -73,7 +73,7 @@ def read_labels(
         unlabeled,
     ).require_groups()
     no_types = Factor("cell type", np.full(adata.n_obs, -1), np.array([], object))
-    has_clusters = PSEUDO in adata.obs and PSEUDO != label_key and metadata.cell_type is None
+    has_clusters = PSEUDO in adata.obs and label_key != PSEUDO and metadata.cell_type is None
     return Labels(
         _categorical(metadata.batch),
         tuple(map(_categorical, metadata.keys if batch_keys else ())),

@@ -1,6 +1,9 @@
 """The cells before and after a correction."""
 
+from typing import Any
+
 import numpy as np
+import pandas as pd
 from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure
 
@@ -41,6 +44,7 @@ def embeddings(comparison: Comparison, *, layout: Layout = "auto", figure: Figur
     """
     cells, findings = _checked(comparison).cells, comparison.verdict.cells.cat.remove_unused_categories()
     layout = choose_layout(layout, len(cells))
+    rows: list[tuple[str, pd.Series, list[str], Any]]
     rows = [(name, c, list(c.cat.categories), palette(len(c.cat.categories))) for name, c in cells.items()]
     if not rows or set(findings.cat.categories) - {"mixed"}:
         shown = [FINDINGS[kind] for kind in findings.cat.categories]

@@ -42,7 +42,7 @@ def lay_out(points: NDArray[np.float64], layout: Layout) -> NDArray[np.float64]:
     if layout == "quick":
         return _by_forces(start, nearest[:, 1:])
     with warnings.catch_warnings(action="ignore"):  # about threads, and that new cells cannot be added
-        from umap import UMAP
+        from umap.umap_ import UMAP
 
         model = UMAP(
             min_dist=0.4, init=start, n_epochs=EPOCHS, precomputed_knn=(nearest, distances), random_state=0

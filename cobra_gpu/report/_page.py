@@ -88,7 +88,7 @@ def html(
 def _summary(adata: AnnData, result: Result, labels: Labels, n_scored: int) -> Iterator[str]:
     record, types = result.record, labels.cell_type
     sampled = f", of which a random {n_scored:,} cells are scored and counted here" * (n_scored < adata.n_obs)
-    unlabelled = f", and {types.isna().sum():,} cells without a label" * types.hasnans
+    unlabelled = f", and {types.isna().sum():,} cells without a label" * bool(types.hasnans)
     facts = {
         "Data": f"{adata.n_obs:,} cells × {adata.n_vars:,} genes{sampled}",
         "Result": str(result.slot),
@@ -97,8 +97,8 @@ def _summary(adata: AnnData, result: Result, labels: Labels, n_scored: int) -> I
         "Preserved": ", ".join(repr(each.name) for each in (*labels.covariates, *labels.slopes)),
     }
     if record:
-        facts["Normalisation"] = record.get("normalize")
-        facts["Reference batch"] = record.get("reference")
+        facts["Normalisation"] = record.get("normalize", "")
+        facts["Reference batch"] = record.get("reference", "")
         if facts["Preserved"] and "orthogonalize" in record:
             facts["Covariates"] = "as published" if record["orthogonalize"] else "estimated within batches"
         if record.get("n_singletons"):

@@ -199,7 +199,7 @@ def test_several_keys_are_scored_together_and_alone():
 
 
 def test_cells_without_a_label_are_no_type():
-    adata, known = corrected(), np.arange(300) % 3 == 0
+    adata, known = corrected(), np.arange(300) % 5 == 0
     adata.obs["some"] = np.where(known, adata.obs["cell_type"], np.where(np.arange(300) % 2, "Unknown", None))
     comparison = cg.metrics.compare(adata, label_key="some")
     assert list(comparison.by_cell_type.index) == ["type_1", "type_2", "type_3"]
@@ -216,17 +216,19 @@ def test_what_release_0_1_0_wrote_is_compared(expected):
 
 
 def test_a_lazy_matrix_is_read_once():
-    adata, reads = corrected(), []
+    adata, reads = cg.datasets.cell_types(300, 40), []
+    adata.X = da.from_array(adata.X.toarray(), chunks=(50, -1))
+    corrected(adata)
 
     def lazy(values, name):
         def read(block, block_id=None):
             reads.append((name, block_id[0]))
             return block
 
-        return da.from_array(values, chunks=(150, -1)).map_blocks(read, meta=values[:0, :0])
+        return da.from_array(values, chunks=(50, -1)).map_blocks(read, meta=values[:0, :0])
 
-    adata.raw = ad.AnnData(lazy(adata.raw.X.toarray(), "raw"), var=adata.var)
-    adata.X = lazy(adata.X, "X")
+    adata.raw = ad.AnnData(lazy(adata.raw.X.compute(), "raw"), var=adata.var)
+    adata.X = lazy(adata.X.compute(), "X")
     cg.metrics.compare(adata)
-    assert reads.count(("X", 1)) == 1
-    assert reads.count(("raw", 1)) == 1
+    assert reads.count(("X", 5)) == 1
+    assert reads.count(("raw", 5)) == 1

@@ -43,7 +43,11 @@ def types_found(adata, found, finding):
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 10**6), st.sampled_from(["ABC ABC", "ABC ABD", "AB ABC BCD"]), st.sampled_from([None, "type"]))
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from(["ABC ABC", "ABC ABD", "AB ABC BCD"]),
+    st.sampled_from([None, "type"]),
+)
 def test_the_true_correction_works_and_none_fails(seed, layout, label_key):
     adata = simulated(layout, shift=1, seed=seed)
     assert verdict(adata, adata.layers["clean"], label_key=label_key).outcome == "worked"

@@ -74,7 +74,9 @@ def test_mixing_puts_the_faults_first():
     axes = cg.pl.mixing(comparison, figure=Figure()).axes[0]
     assert [label.get_text()[:6] for label in axes.get_yticklabels()[:3]] == ["type_2", "type_2", "type_3"]
     unmixed = comparison.verdict.populations.query("finding == 'unmixed'")
-    assert axes.collections[-1].get_offsets().tolist() == [[after, row] for row, after in enumerate(unmixed["after"])]
+    assert axes.collections[-1].get_offsets().tolist() == [
+        [after, row] for row, after in enumerate(unmixed["after"])
+    ]
 
 
 def test_batch_effects_are_the_tables_largest_first(comparison):

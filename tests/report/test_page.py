@@ -9,7 +9,23 @@ import pytest
 import cobra_gpu as cg
 
 MARKUP = '<script>x("&")</script>'
-TAGS = {"html", "head", "meta", "title", "style", "body", "h1", "h2", "p", "div", "table", "tr", "th", "td", "img"}
+TAGS = {
+    "html",
+    "head",
+    "meta",
+    "title",
+    "style",
+    "body",
+    "h1",
+    "h2",
+    "p",
+    "div",
+    "table",
+    "tr",
+    "th",
+    "td",
+    "img",
+}
 
 
 class Page(HTMLParser):
