@@ -120,7 +120,7 @@ class Examination:
             return not self._met[
                 np.ix_(*(kin & (populations.sample == populations.sample[e]) for e in (p, q)))
             ].any()
-        return False if labels < 1 / 2 or (coexpression < UNLIKE and not position >= ALIKE) else None
+        return False if labels < 1 / 2 or self._are_unlike(p, q) else None
 
     def _were_alike(self, p: int, q: int) -> bool | None:
         """For populations that were joined, where one witness for the same cells is enough."""
@@ -131,10 +131,14 @@ class Examination:
             return False
         if populations.position(p, q) >= ALIKE:
             return True
-        coexpression = -1 if labels < 1 / 4 else populations.coexpression(p, q)
-        if coexpression >= ALIKE:
+        if not labels < 1 / 4 and populations.coexpression(p, q) >= ALIKE:
             return True
-        return False if coexpression < UNLIKE and self._gap[p, q] >= DISTINCT else None
+        return False if self._gap[p, q] >= DISTINCT and (labels < 1 / 4 or self._are_unlike(p, q)) else None
+
+    def _are_unlike(self, p: int, q: int) -> bool:
+        """Position alone cannot say so, since a batch effect may be peculiar to one type."""
+        position, coexpression = self._populations.position(p, q), self._populations.coexpression(p, q)
+        return coexpression < UNLIKE and not position + coexpression >= 2 * UNLIKE
 
     def _largest(self, mask: NDArray[np.bool_]) -> list[int]:
         chosen = np.flatnonzero(mask)

@@ -70,7 +70,8 @@ class Populations:
             return np.nan
         our_rest, their_rest = self._means(ours[others], theirs[others])
         one, other = self._centres[[p, q]]
-        return min(_cosine(one - our_rest, other - their_rest), _cosine(one - other, our_rest - their_rest))
+        place = _cosine(one - our_rest, other - their_rest)  # 1/2 for unrelated types, so it is squared
+        return min(place * abs(place), _cosine(one - other, our_rest - their_rest))
 
     def continuation(self, p: int, q: int) -> float:
         """The smaller cosine between ``P - Q`` and each population's leading components."""

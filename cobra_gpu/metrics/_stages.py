@@ -11,7 +11,7 @@ from cobra_gpu.methods.metadata import Factor
 from cobra_gpu.methods.normalization import LARGEST_LOG, Library, Normalize, normalize
 from cobra_gpu.metrics._groups import Cells
 from cobra_gpu.metrics.results import Result, find_slot
-from cobra_gpu.slots import COUNTS, RAW, Slot, open_input, open_uncorrected, read_library
+from cobra_gpu.slots import COUNTS, RAW, Slot, lookup, open_input, open_uncorrected, read_library
 from cobra_gpu.slots.history import History
 
 
@@ -33,7 +33,10 @@ class Reader:
             return self._read(slot, request), slot.kind != "obsm"
         source = Slot.at(result.record.get("source", "X"))
         method = result.record.get("normalize", "auto") if request == "auto" else request
-        if result.record and History.of(adata, result.slot):
+        history = History.of(adata, result.slot) if result.record else None
+        if result.is_scpls and not (history and result.slot == Slot() and RAW.exists(adata)):
+            return self._with_confounders(result), True
+        if history:
             with open_uncorrected(adata, result.slot, self._batch, method, self._device) as matrix:
                 return matrix.cells(self._cells), source.kind != "obsm"
         if source != result.slot:
@@ -47,6 +50,13 @@ class Reader:
                 "that holds them with before=."
             )
         return self._read(kept[0], method, is_recorded=request == "auto"), source.kind != "obsm"
+
+    def _with_confounders(self, result: Result) -> Matrix:
+        """scPLS has logarithms of its own, but what it subtracted is stored."""
+        scores = np.asarray(lookup(self._adata.obsm, f"X_{result.key}_confounders", "obsm"))[self._cells]
+        loadings = np.asarray(lookup(self._adata.varm, f"{result.key}_confounders", "varm"))
+        rows = self._read(result.slot, "none")
+        return rows.minus(-loadings.T[None], weights=scores) if scores.shape[1] else rows
 
     def _read(self, slot: Slot, request: Normalize, *, is_recorded: bool = False) -> Matrix:
         with slot.open(self._adata, self._device) as matrix:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from anndata import AnnData
 
 from cobra_gpu.slots import RAW, Slot, lookup
@@ -33,7 +34,7 @@ def recorded_results(adata: AnnData) -> list[Result]:
         if isinstance(record := adata.uns.get(key), Mapping) and {"version", "source"} <= record.keys():
             scores = Slot("obsm", key if key in adata.obsm else f"X_{key}")
             slot = Slot.at(record["target"]) if "target" in record else scores
-            results += [Result(slot, key, record)] * slot.exists(adata)
+            results += [Result(slot, key, _in_memory(record))] * slot.exists(adata)
     return sorted(results, key=lambda result: result.is_scpls)
 
 
@@ -53,3 +54,15 @@ def find_slot(adata: AnnData, name: str) -> Slot:
     by_key = {"raw": RAW} if RAW.exists(adata) else {}
     by_key |= {slot.key: slot for slot in slots} | {"X": Slot()}
     return {str(slot): slot for slot in slots}.get(name) or lookup(by_key, name, "layers or obsm")
+
+
+def _in_memory(record: Mapping[str, Any]) -> dict[str, Any]:
+    """`anndata.experimental.read_lazy` leaves the lists and tables of `uns` on disk."""
+    return {
+        name: value.to_memory()
+        if hasattr(value, "to_memory")
+        else np.asarray(value).tolist()
+        if hasattr(value, "compute")
+        else value
+        for name, value in record.items()
+    }

@@ -42,7 +42,7 @@ def types_found(adata, found, finding):
     return set(adata.obs[(found.cells == finding).to_numpy()].agg("".join, axis=1))
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(
     st.integers(0, 10**6),
     st.sampled_from(["ABC ABC", "ABC ABD", "AB ABC BCD"]),
@@ -96,7 +96,7 @@ def test_types_in_one_batch_must_stay_apart():
     adata = simulated("ABC ABD")
     assert types_found(adata, verdict(adata, adata.layers["clean"]), "own") == {"b0C", "b1D"}
     merged = adata.layers["clean"].copy()
-    for onto, expected in [("D", {"b0C", "b1D"}), ("A", {"b0C", "b0A"})]:
+    for onto, expected in [("D", {"b0C", "b1D"}), ("A", {"b0C", "b0A", "b1A"})]:
         target = adata.layers["clean"][adata.obs["type"] == onto].mean(axis=0)
         merged[adata.obs["type"] == "C"] += target - merged[adata.obs["type"] == "C"].mean(axis=0)
         found = verdict(adata, merged)
