@@ -36,7 +36,8 @@ class Reader:
         history = History.of(adata, result.slot) if result.record else None
         if result.is_scpls and not (history and result.slot == Slot() and RAW.exists(adata)):
             return self._with_confounders(result), True
-        if history:
+        # A chain that ends in a new slot still has its last input where it was read.
+        if history and (source == result.slot or set(history.steps[:-1]) <= {"normalize"}):
             with open_uncorrected(adata, result.slot, self._batch, method, self._device) as matrix:
                 return matrix.cells(self._cells), source.kind != "obsm"
         if source != result.slot:

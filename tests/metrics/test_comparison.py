@@ -188,6 +188,19 @@ def test_scpls_alone_is_compared_on_its_targets(options):
     assert comparison.verdict.outcome == "worked"
 
 
+def test_corrected_counts_are_compared_as_logarithms():
+    adata = cg.datasets.cell_types(120, 30)
+    cg.pp.corrected_counts(adata, "batch", label_key="cell_type")
+    comparison = cg.metrics.compare(adata)
+    for points, counts in [
+        (comparison.before, adata.X),
+        (comparison.after, adata.layers["corrected_counts"]),
+    ]:
+        assert_scores(
+            points, np.log1p(1e4 * counts.toarray() / np.reshape(counts.toarray().sum(axis=1), (-1, 1)))
+        )
+
+
 def test_several_keys_are_scored_together_and_alone():
     adata = corrected()
     adata.obs["site"] = np.arange(300) % 3
