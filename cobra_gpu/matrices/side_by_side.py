@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.matrices.matrix import Matrix
 
+DENSE_COLUMNS = 64  # of the left matrix at a time
+
 
 @dataclass(frozen=True)
 class SideBySide:
@@ -36,11 +38,11 @@ class SideBySide:
         return self.left.matmul(right[:split, :]) + self.right.matmul(right[split:, :])
 
     def gram(self, right: Array | None = None) -> Array:
-        xp, split = self.backend.xp, self.left.shape[1]
-        product = self.left.matmul(np.eye(split)) if right is None else self.matmul(right)
-        columns = self.rmatmul(product)
         if right is not None:
-            return columns
+            return self.rmatmul(self.matmul(right))
+        xp, split = self.backend.xp, self.left.shape[1]
+        runs = np.array_split(np.eye(split), -(-split // DENSE_COLUMNS), axis=1)
+        columns = xp.concat([self.rmatmul(self.left.matmul(run)) for run in runs], axis=1)
         return xp.concat([columns, xp.concat([columns[split:, :].T, self.right.gram()])], axis=1)
 
     def require_finite(self, sums: Array) -> None:

@@ -21,6 +21,7 @@ ABOVE_CHANCE = 2
 MAX_LEAK = 0.2  # spike-ins have up to 0.1, and lists of a cell's own genes 0.3 or more
 FEWEST_LOADINGS = 30  # to measure a leak from: with fewer, a confounder that lacks support looks like one
 PURE, ENRICHED = 4, 1.5  # times the leak; random lists of genes reach an enrichment of about 1.5
+STANDARD_ERRORS = 2.5  # 72 random lists of genes reached 2.2
 NEGLIGIBLE = 1e-10
 
 
@@ -77,11 +78,13 @@ def purest(data: Correlation, free: Parameters, leak: float) -> Parameters:
 
 
 def count_enriched(data: Correlation, free: Parameters, axes: Floats, leak: float) -> int:
-    """How many leading `axes` are enriched above the leak, and by three standard errors above random genes."""
+    """How many leading `axes` are enriched above the leak, and significantly above random genes."""
     on_controls, on_targets = (np.diag(axes.T @ shares @ axes) for shares in _shares(data, free))
     errors = np.std((free.loadings[data.n_controls :] @ axes) ** 2, axis=0) / np.sqrt(data.n_controls)
     return int(
-        np.cumprod(on_controls > np.maximum(ENRICHED * leak * on_targets, on_targets + 3 * errors)).sum()
+        np.cumprod(
+            on_controls > np.maximum(ENRICHED * leak * on_targets, on_targets + STANDARD_ERRORS * errors)
+        ).sum()
     )
 
 

@@ -57,7 +57,7 @@ class Moments:
 def posterior(loadings: Floats, noise: Floats) -> Posterior:
     """Invert ``L L' + psi`` by Woodbury's identity, which needs only a factors x factors inverse."""
     scaled = loadings / noise[:, None]
-    covariance = np.linalg.inv(np.eye(loadings.shape[1]) + loadings.T @ scaled)
+    covariance = np.asarray(np.linalg.inv(np.eye(loadings.shape[1]) + loadings.T @ scaled), np.float64)
     return Posterior(scaled @ covariance, covariance)
 
 

@@ -76,9 +76,8 @@ def search(data: Correlation, settings: ScPLSSettings, rng: np.random.Generator)
         if ku is None and purest(data, grown, leak).n_confounders:
             fit = finish(grown).fit
             pure = purest(data, fit.parameters, leak)
-            return [
-                assess(data, replace(fit, parameters=pure, posterior=posterior(pure.loadings, pure.noise)))
-            ]
+            rotated = replace(fit, parameters=pure, posterior=posterior(pure.loadings, pure.noise))
+            return [assess(data, rotated)]
         count = count_enriched(data, grown, axes[:, :count], leak)
     tried = _split(data, grown, count, rng)
     best = min((each for each in tried.values() if each.admitted), key=lambda each: each.bic).fit.parameters
@@ -105,16 +104,14 @@ def _grow(
         variances, loadings = residual_factors(
             data, parameters, rng, width=PROPOSALS, n_passes=PROPOSAL_PASSES, controls=controls
         )
-        strong = np.flatnonzero(
-            _are_strong(variances, n_genes, data.n_cells - 1 - parameters.loadings.shape[1])
-        )
+        cells_left = data.n_cells - 1 - parameters.loadings.shape[1]
+        strong = np.flatnonzero(_are_strong(variances, n_genes, cells_left))
         shared = strong[data.are_shared(loadings[:, strong] / parameters.noise[:, None])]
         if not (count := min(int(shared.max(initial=-1)) + 1, room)):
             break
         grown = np.hstack([parameters.loadings, loadings[:, :count]])
-        parameters = replace(
-            parameters, loadings=grown, n_confounders=parameters.n_confounders + count * controls
-        )
+        n_confounders = parameters.n_confounders + (count if controls else 0)
+        parameters = replace(parameters, loadings=grown, n_confounders=n_confounders)
         parameters = _fit_roughly(data, parameters, n_genes, rng).parameters
     return parameters
 

@@ -209,3 +209,22 @@ def test_an_option_with_no_effect_warns_at_the_callers_line(options, message):
     with pytest.warns(UserWarning, match=message) as caught:
         cg.ScPLS(**options).fit(TARGETS, CONTROLS)
     assert [each.filename for each in caught] == [__file__]
+
+
+@pytest.mark.gpu
+@pytest.mark.software_driver
+@pytest.mark.parametrize("n_targets", [300, 1500], ids=["by the square", "by passes"])
+@pytest.mark.filterwarnings("ignore:The controls predict only")
+def test_a_slow_fit_waits_little_and_uploads_the_data_once(n_targets):
+    from tests.tiers import software
+
+    targets, controls = simulate(300, n_targets, 20, 2, 6)  # too few factors are fitted, which is slowest
+    cg.ScPLS(1, 2, max_iter=1, tol=9, device="cuda").fit(targets, controls)  # the probe runs only once
+    tallies = []
+    for place in (np.asarray, pytest.importorskip("cupy").asarray):
+        inputs = place(targets), place(controls)
+        with software.counting() as tally:
+            cg.ScPLS(1, 2, device="cuda").fit_transform(*inputs)
+        tallies.append(tally)
+    assert tallies[1]["waits"] <= 300
+    assert tallies[0]["uploaded"] - tallies[1]["uploaded"] < 1.1 * (targets.nbytes + controls.nbytes)
