@@ -74,8 +74,11 @@ class History:
     @classmethod
     def of(cls, adata: AnnData, slot: Slot) -> Self | None:
         if (record := adata.uns.get(HISTORY, {}).get(_key(slot))) is not None:
-            probes = (Probe(**record[name]) if name in record else None for name in ("before", "after"))
-            return cls([*map(str, record["steps"])], str(record["origin"]), int(record["n_genes"]), *probes)
+            # `asarray`, since a lazily read AnnData has Dask arrays in `uns` too.
+            held = ({k: np.asarray(v) for k, v in record.get(name, {}).items()} for name in ("before", "after"))
+            probes = (Probe(**arrays) if arrays else None for arrays in held)
+            steps = [str(step) for step in np.asarray(record["steps"])]
+            return cls(steps, str(np.asarray(record["origin"])), int(record["n_genes"]), *probes)
         record = adata.uns.get("cobra", {})  # all that release 0.1.0 wrote
         if HISTORY in adata.uns or record.get("target") != str(slot):
             return None

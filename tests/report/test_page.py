@@ -98,7 +98,6 @@ def test_a_saved_file_gives_the_same_page(confounded, source, tmp_path):
 def test_a_lazily_read_file_gives_the_same_page(confounded, source, tmp_path):
     confounded.copy().write_zarr(tmp_path / "saved.zarr")
     lazy = ad.experimental.read_lazy(tmp_path / "saved.zarr")
-    lazy.uns["cobra_history"] = confounded.uns["cobra_history"]
     assert cg.report.html(lazy, title=MARKUP, layout="quick") == source
 
 
