@@ -5,6 +5,9 @@ import numpy as np
 from cobra_gpu.backend.blocks import Array
 from cobra_gpu.backend.cpu_kernels import kernel
 
+FAR_FROM_ZERO = -32.0  # the logarithm of the chance of drawing 0
+STEPS = 6
+
 
 @kernel()
 def add_moments(
@@ -41,42 +44,101 @@ def redraw(
 ) -> tuple[int, int]:
     """Pack rows while another is sure to fit, and return the next row and the number of entries.
 
-    A zero gains a count with a chance of at most the mean gain, so a vectorised test passes over nearly all of them.
+    This is the kernel of counts.cu, whose comments explain it, cut into short loops. Random outcomes would stall
+    a branch, so each loop either vectorises or lists the entries that the next one needs.
     """
     n_genes, end = table.shape[2], 0
-    row, marked, listed = (
-        np.zeros(n_genes, values.dtype),
-        np.empty(n_genes, np.uint8),
-        np.empty(n_genes, np.uint32),
-    )
+    row, marked = np.zeros(n_genes, values.dtype), np.empty(n_genes, np.uint8)
+    listed, active = np.empty(n_genes, np.uint32), np.empty(n_genes, np.uint32)
+    counts, scales, means, excesses, uniforms, drawn = np.empty((6, n_genes))
+    every_gene = np.arange(n_genes).astype(np.uint32)  # hashing the loop's own counter takes 64-bit lanes
+    work = np.empty((5, n_genes))
     for cell in range(start, stop):
         if end + n_genes > new_values.size:
             return cell, end
-        scales, rates, dispersions = table[groups[cell], 0], table[groups[cell], 1], table[groups[cell], 2]
-        key, size, first = keys[cell], sizes[cell], offsets[cell]
-        stored = values[first : offsets[cell + 1]]
+        own, key, size, first = table[groups[cell]], keys[cell], sizes[cell], offsets[cell]
+        stored, all_scales, rates, dispersions = values[first : offsets[cell + 1]], own[0], own[1], own[2]
         for j in range(stored.size):
             row[np.uint32(j) if genes is None else np.uint32(genes[np.uint64(first + j)])] = stored[j]
-        reach = np.float32(size * 2**24 * 1.001)  # a little more, for float32's rounding
+        # A zero gains a count with a chance of at most the mean gain, here with room for float32's rounding.
+        reach = np.float32(size * 2**24 * 1.001)
         for j in range(n_genes):
-            chance = np.float32(np.int32(_bits(key, j) >> 8))
-            marked[j] = (row[j] != 0) | (chance < (scales[j] - np.float32(1)) * rates[j] * reach)
-        n_listed = 0
-        for j in range(n_genes):
-            listed[np.uint32(n_listed)] = j
-            n_listed += marked[j]
+            chance = np.float32(np.int32(_bits(key, every_gene[j]) >> 8))
+            marked[j] = (row[j] != 0) | (chance < (all_scales[j] - np.float32(1)) * rates[j] * reach)
+        n = _list(marked, n_genes, listed)
+        for j in range(n):
+            gene = listed[j]
+            count = np.float64(row[gene])
+            if count != np.floor(count):
+                count = np.floor(count + _uniform(key, gene, 1))
+            counts[j], scales[j], row[gene] = max(count, 0.0), all_scales[gene], 0
+            means[j], excesses[j] = rates[gene] * size, dispersions[gene]
+        for j in range(n):
+            uniforms[j] = _uniform(key, listed[j], 0)
+        _moments(n, counts, scales, means, excesses)
+        for j in range(n):
+            # The chance of drawing two is at most `pairs`, and that of any at least the mean less `pairs`.
+            uniform, mean, pairs = uniforms[j], means[j], means[j] * (means[j] + excesses[j]) / 2
+            drawn[j] = uniform < mean
+            marked[j] = (uniform < mean) & ((uniform < pairs) | (uniform >= mean - pairs))
+        _variates(active[: _list(marked, n, active)], uniforms, means, excesses, key, listed, work, drawn)
+        for j in range(n):
+            thinned = min(drawn[j], counts[j]) if scales[j] < 0.5 else max(counts[j] - drawn[j], 0.0)
+            counts[j] = counts[j] + drawn[j] if scales[j] > 1 else thinned
         before = end
-        for gene in listed[:n_listed]:
-            count = _redrawn(
-                np.float64(row[gene]), scales[gene], rates[gene] * size, dispersions[gene], key, gene
-            )
-            new_values[np.uint64(end)], new_genes[np.uint64(end)], row[gene] = count, gene, 0
-            end += count > 0
+        for j in range(n):
+            new_values[np.uint64(end)], new_genes[np.uint64(end)] = counts[j], listed[j]
+            end += counts[j] > 0
         lengths[cell] = end - before
     return stop, end
 
 
-# The functions below are those of counts.cu, operation for operation. Its comments explain them.
+@kernel()
+def _list(marked: Array, length: int, out: Array) -> int:
+    count = 0
+    for j in range(length):
+        out[np.uint64(count)] = j
+        count += marked[j]
+    return count
+
+
+@kernel()
+def _moments(n: int, counts: Array, scales: Array, means: Array, excesses: Array) -> None:
+    """Replace the counts' means and dispersions by the mean and the excess of what is to be drawn."""
+    for j in range(n):
+        scale, mean, dispersion = scales[j], means[j], excesses[j]
+        share, gain = min(scale, 1 - scale), (scale - 1) * mean / (1 + mean * dispersion)
+        means[j] = gain * (1 + dispersion * counts[j]) if scale > 1 else share * counts[j]
+        excesses[j] = gain * dispersion if scale > 1 else -share
+
+
+@kernel()
+def _variates(
+    active: Array,
+    uniforms: Array,
+    means: Array,
+    excesses: Array,
+    key: int,
+    genes: Array,
+    work: Array,
+    out: Array,
+) -> None:
+    """`_variate` for the active entries, with the first steps of its recursion taken side by side."""
+    uniform, mean, excess, zero, drawn = work[0], work[1], work[2], work[3], work[4]
+    for i, j in enumerate(active):
+        uniform[i], mean[i], excess[i] = uniforms[j], means[j], excesses[j]
+        zero[i] = _log_zero(means[j], excesses[j])
+    for i in range(active.size):
+        zero[i] = np.exp(zero[i]) if zero[i] > FAR_FROM_ZERO else 0.0
+    for i in range(active.size):
+        chance, tail, count, inverse = zero[i], 1 - zero[i], 0.0, 1 / (1 + excess[i])
+        for step in range(STEPS):
+            count += uniform[i] < tail
+            chance *= (mean[i] + step * excess[i]) * inverse * (1 / (step + 1))
+            tail -= chance
+        drawn[i] = count
+    for i, j in enumerate(active):
+        out[j] = drawn[i] if drawn[i] < STEPS else _variate(uniform[i], mean[i], excess[i], key, genes[j])
 
 
 @kernel(forceinline=True)
@@ -93,29 +155,15 @@ def _uniform(key: int, gene: int, draw: int) -> float:
 
 
 @kernel(forceinline=True)
-def _redrawn(count: float, scale: Array, mean: float, dispersion: float, key: int, gene: int) -> float:
-    if count != np.floor(count):
-        count = np.floor(count + _uniform(key, gene, 1))
-    count, scale = max(count, 0.0), np.float64(scale)
-    if scale > 1:
-        gain = (scale - 1) * mean / (1 + mean * dispersion)
-        moved, excess = gain * (1 + dispersion * count), gain * dispersion
-    else:
-        share = min(scale, 1 - scale)
-        moved, excess = share * count, -share
-    uniform = _uniform(key, gene, 0)
-    drawn = _variate(uniform, moved, excess, key, gene) if uniform < moved else 0.0
-    if scale > 1:
-        return count + drawn
-    return min(drawn, count) if scale < 0.5 else max(count - drawn, 0.0)
+def _log_zero(mean: float, excess: float) -> float:
+    base = 1 + excess
+    return -mean * (np.log(base) / (base - 1) if base != 1 else 1.0)
 
 
 @kernel()
 def _variate(uniform: float, mean: float, excess: float, key: int, gene: int) -> float:
-    if mean == -excess:
-        return 1.0
-    log_zero = -mean * (np.log1p(excess) / excess if excess != 0 else 1.0)
-    if log_zero > -32:
+    log_zero = _log_zero(mean, excess)
+    if log_zero > FAR_FROM_ZERO:
         chance = np.exp(log_zero)
         tail, drawn = 1 - chance, 0.0
         while uniform < tail:

@@ -16,8 +16,7 @@ __device__ inline double uniform_of(i64 key, i64 gene, i64 draw) {
 // All three have one recursion, which is inverted from the upper tail. Far from zero, a normal variate by the
 // polar method takes its place, with the Cornish-Fisher term for the skew.
 __device__ inline double variate(double uniform, double mean, double excess, i64 key, i64 gene) {
-    if (mean == -excess) return 1;  // a single trial, and the caller has found that uniform < mean
-    const double log_zero = -mean * (excess != 0 ? log1p(excess) / excess : 1.0);
+    const double base = 1 + excess, log_zero = -mean * (base != 1 ? log(base) / (base - 1) : 1.0);
     if (log_zero > -32) {
         double chance = exp(log_zero), tail = 1 - chance, drawn = 0;
         for (; uniform < tail; drawn++) {

@@ -100,8 +100,17 @@ class Cpu(Backend):
             return runs
 
         runs = [run for runs in in_pieces(piece, n_cells, n_cells * n_genes) for run in runs]
-        values, genes = (np.concatenate(arrays) for arrays in zip(*runs, strict=True))
-        return Csr(values, genes, np.cumsum(lengths), n_genes)
+        ends = np.cumsum([0, *(len(genes) for _, genes in runs)])
+        result = Csr(
+            np.empty(ends[-1], block.dtype), np.empty(ends[-1], np.int32), np.cumsum(lengths), n_genes
+        )
+
+        def join(first: int, last: int) -> None:
+            for k in range(first, last):
+                result.data[ends[k] : ends[k + 1]], result.indices[ends[k] : ends[k + 1]] = runs[k]
+
+        in_pieces(join, len(runs), int(ends[-1]))
+        return result
 
     def add_moments(self, block: Block, groups: Array, out: Array) -> None:
         stored = self.stored(block)
