@@ -69,9 +69,11 @@ class Job:
                 ", ".join(path.name for path in self.page.inputs),
                 self.options.get("device", "auto"),
             )
-            self.write_beside(
-                self.page, lambda path: path.write_text(html(self.adata, title=title, device=device), "utf-8")
-            )
+
+            def draw(path: Path) -> None:
+                path.write_text(html(self.adata, after=result, title=title, device=device), encoding="utf-8")
+
+            self.write_beside(self.page, draw)
 
 
 @contextmanager
