@@ -4,24 +4,44 @@ import numpy as np
 
 from cobra_gpu.backend.blocks import Array
 from cobra_gpu.backend.cpu_kernels import kernel
+from cobra_gpu.backend.prefetch import prefetch
 
 FAR_FROM_ZERO = -32.0  # the logarithm of the chance of drawing 0
-STEPS = 6
+STEPS = 6  # of the recursion, that are taken side by side
+SMALL_COUNTS = 16  # a power of two: their logarithms are taken once for each cell
 
 
 @kernel()
 def add_moments(
-    values: Array, genes: Array | None, offsets: Array, cells: Array, groups: Array, spare: Array, out: Array
+    values: Array,
+    genes: Array | None,
+    offsets: Array,
+    cells: Array,
+    groups: Array,
+    log_factors: Array | None,
+    spare: Array,
+    out: Array,
 ) -> None:
     """`cells` are sorted by group. Their first group may be another thread's last, so it goes to `spare`."""
-    for cell in cells:
+    logs = np.zeros(SMALL_COUNTS)
+    for i, cell in enumerate(cells):
         sums = spare if groups[cell] == groups[cells[0]] else out[groups[cell]]
         first, second, third = sums[0], sums[1], sums[2]
         start = offsets[cell]
         row = values[start : offsets[cell + 1]]
+        if genes is not None and i + 2 < cells.size:  # rows in no order would wait for memory
+            for entry in range(offsets[cells[i + 2]], offsets[cells[i + 2] + 1], 16):
+                prefetch(values, entry)
+                prefetch(genes, entry)
+        if log_factors is not None:
+            for count in range(1, SMALL_COUNTS):
+                logs[count] = np.log(1 + count * log_factors[cell])
         for j in range(row.size):
             gene = np.uint32(j) if genes is None else np.uint32(genes[np.uint64(start + j)])
             value = np.float64(row[j])
+            if log_factors is not None:
+                slot = np.int64(value) & (SMALL_COUNTS - 1)
+                value = logs[np.uint64(slot)] if slot == value else np.log(1 + value * log_factors[cell])
             first[gene] += value
             second[gene] += value * value
             third[gene] += value * value * value

@@ -88,9 +88,7 @@ class Cpu(Backend):
 
         def piece(start: int, stop: int) -> list[tuple[Array, Array]]:
             runs = []
-            while (
-                start < stop
-            ):  # how many counts will be added is not known, so fill one buffer after another
+            while start < stop:  # the result's size is not known, so fill one buffer after another
                 room = min(stored[2][stop] - stored[2][start], REDRAWN_VALUES) + n_genes
                 values, genes = np.empty(room, block.dtype), np.empty(room, np.int32)
                 start, end = count_kernels.redraw(
@@ -113,12 +111,15 @@ class Cpu(Backend):
         return result
 
     def add_moments(self, block: Block, groups: Array, out: Array) -> None:
+        self.add_log_moments(block, groups, None, out)
+
+    def add_log_moments(self, block: Block, groups: Array, cell_factors: Array | None, out: Array) -> None:
         stored = self.stored(block)
         order = np.argsort(groups.astype(np.min_scalar_type(len(out))), kind="stable")
 
         def piece(start: int, stop: int) -> tuple[Array, Array]:
             spare = np.zeros(out.shape[1:])
-            count_kernels.add_moments(*stored, order[start:stop], groups, spare, out)
+            count_kernels.add_moments(*stored, order[start:stop], groups, cell_factors, spare, out)
             return groups[order[start]], spare
 
         for group, spare in in_pieces(piece, len(order), 3 * stored[0].size):

@@ -131,6 +131,12 @@ class Backend(ABC):
             self.add_sums(self.with_values(block, powers), groups, ones, False, sums)
             out[:, k, :] += sums[:, 0, :]
 
+    def add_log_moments(self, block: Block, groups: Array, cell_factors: Array, out: Array) -> None:
+        """`add_moments` of ``log1p(block[i] * cell_factors[i])``, which is not rounded to the block's dtype."""
+        ones = self.zeros((1, block.shape[1])) + 1.0
+        logs = self.log1p(self.to_float64(block), cell_factors, self.xp.zeros_like(groups), ones)
+        self.add_moments(logs, groups, out)
+
     @abstractmethod
     def has_repeats(self, genes: Array, offsets: Array, n_genes: int) -> bool:
         """Whether a row of a CSR matrix names a gene twice. A gene outside the matrix is refused."""

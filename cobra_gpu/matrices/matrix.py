@@ -58,9 +58,14 @@ class Matrix(ABC):
         step = Step(self.backend.add_sums, per_cell, (squared,))
         return self.reduce(step, (n_groups, per_cell[1].shape[1], self.shape[1]))
 
-    def group_moments(self, groups: Array, n_groups: int) -> Array:
-        """Sums of each group's values, their squares and their cubes, in one pass: groups x 3 x genes."""
+    def group_moments(self, groups: Array, n_groups: int, log_factors: Array | None = None) -> Array:
+        """Sums of each group's values, their squares and their cubes, in one pass: groups x 3 x genes.
+
+        With `log_factors`, the values are those of ``self.log1p(log_factors)``, which are never stored.
+        """
         step = Step(self.backend.add_moments, (self._groups(groups),))
+        if log_factors is not None:
+            step = Step(self.backend.add_log_moments, (*step.per_cell, self._floats(log_factors)))
         return self.reduce(step, (n_groups, 3, self.shape[1]))
 
     def matmul(self, right: Array) -> Array:

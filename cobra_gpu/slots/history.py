@@ -75,7 +75,9 @@ class History:
     def of(cls, adata: AnnData, slot: Slot) -> Self | None:
         if (record := adata.uns.get(HISTORY, {}).get(_key(slot))) is not None:
             # `asarray`, since a lazily read AnnData has Dask arrays in `uns` too.
-            held = ({k: np.asarray(v) for k, v in record.get(name, {}).items()} for name in ("before", "after"))
+            held = (
+                {k: np.asarray(v) for k, v in record.get(name, {}).items()} for name in ("before", "after")
+            )
             probes = (Probe(**arrays) if arrays else None for arrays in held)
             steps = [str(step) for step in np.asarray(record["steps"])]
             return cls(steps, str(np.asarray(record["origin"])), int(record["n_genes"]), *probes)

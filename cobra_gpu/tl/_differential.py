@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from cobra_gpu.backend import Device
 from cobra_gpu.methods.differential.comparisons import Grouping
-from cobra_gpu.methods.differential.pipeline import Tested, TestSettings, compare
+from cobra_gpu.methods.differential.pipeline import Measurements, Tested, TestSettings, compare
 from cobra_gpu.methods.messages import listing, logger, warn
 from cobra_gpu.methods.metadata import Column, Factor, Metadata
 from cobra_gpu.methods.normalization import normalize
@@ -100,8 +100,12 @@ def differential_expression(
                 f"{source} holds {what}, but the test needs the measured counts: name them with layer=."
             )
         library = read_library(adata, matrix, size_factors)
-        logs = normalize(matrix, grouping.group, "none" if kind == "logarithms" else "log", library).values
-        plan, results = compare(matrix if kind == "counts" else None, logs, grouping, present, settings)
+        library_sizes = normalize(
+            matrix, grouping.group, "none" if kind == "logarithms" else "log", library
+        ).sizes
+        plan, results = compare(
+            Measurements(matrix, library_sizes, kind == "counts"), grouping, present, settings
+        )
 
     notes = list(plan.notes)
     if plan.sample_name is None:

@@ -11,6 +11,7 @@ from scipy import stats
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.differential import cells, samples
 from cobra_gpu.methods.differential.comparisons import REST, Comparison, Grouping, Plan, plan
+from cobra_gpu.methods.normalization import TARGET_SUM
 from cobra_gpu.methods.settings import Settings, is_count
 
 TABLE_VALUES = 1 << 25  # a larger table of moments is made a few genes at a time
@@ -39,37 +40,42 @@ class Tested:
     q_values: NDArray[np.float64]
 
 
+@dataclass(frozen=True)
+class Measurements:
+    matrix: Matrix
+    library_sizes: NDArray[np.float64] | None
+    """None where the matrix holds logarithms."""
+    are_counts: bool
+
+
 def compare(
-    counts: Matrix | None,
-    logs: Matrix,
-    grouping: Grouping,
-    present: NDArray[np.bool_],
-    settings: TestSettings,
+    data: Measurements, grouping: Grouping, present: NDArray[np.bool_], settings: TestSettings
 ) -> tuple[Plan, list[Tested]]:
-    """Test the `present` cells, which `grouping` describes. Only samples need the `counts`."""
+    """Test the `present` cells, which `grouping` describes."""
     planned = plan(grouping, settings.groups, settings.reference, settings.min_cells)
     n_strata = int(planned.stratum.max()) + 1
     stratum = np.full(len(present), n_strata)  # the other cells go to one more
     stratum[present] = planned.stratum
     if planned.sample_name is None:
-        return planned, list(_test_cells(logs, stratum, n_strata, planned.comparisons))
-    if counts is None:
+        return planned, list(_test_cells(data, stratum, n_strata, planned.comparisons))
+    if not data.are_counts:
         raise ValueError(
             f"The replicates are the levels of {planned.sample_name!r}, whose counts must be summed, but these "
             "values are logarithms or are normalised. Give the counts with layer=."
         )
-    sums = counts.backend.to_host(counts.group_sums(stratum, n_strata + 1))[:-1, 0]
+    sums = data.matrix.backend.to_host(data.matrix.group_sums(stratum, n_strata + 1))[:-1, 0]
     return planned, [_test_samples(comparison.rows @ sums, comparison) for comparison in planned.comparisons]
 
 
 def _test_cells(
-    logs: Matrix, stratum: NDArray[np.int64], n_strata: int, comparisons: list[Comparison]
+    data: Measurements, stratum: NDArray[np.int64], n_strata: int, comparisons: list[Comparison]
 ) -> Iterator[Tested]:
-    n_genes, width = logs.shape[1], max(64, TABLE_VALUES // (3 * n_strata))
+    matrix, factors = data.matrix, None if data.library_sizes is None else TARGET_SUM / data.library_sizes
+    n_genes, width = matrix.shape[1], max(64, TABLE_VALUES // (3 * n_strata))
     results = np.empty((len(comparisons), 3, n_genes))
     for start in range(0, n_genes, width):
         genes = np.arange(start, min(start + width, n_genes))
-        table = logs.backend.to_host(logs.genes(genes).group_moments(stratum, n_strata + 1))[:-1]
+        table = matrix.backend.to_host(matrix.genes(genes).group_moments(stratum, n_strata + 1, factors))[:-1]
         for comparison, result in zip(comparisons, results, strict=True):
             sums = (comparison.rows @ table.reshape(n_strata, -1)).reshape(2, -1, 3, len(genes))
             sides = list(map(cells.Moments, comparison.sizes.reshape(2, -1), sums))

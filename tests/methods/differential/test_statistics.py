@@ -23,11 +23,16 @@ def sides(y, in_group, batch):
 
 
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
-def test_moments_are_sums_of_powers(tier, container):
+@pytest.mark.parametrize("factors", [None, np.linspace(0.1, 9, 60)])
+def test_moments_are_sums_of_powers(tier, container, factors):
     rng = np.random.default_rng(0)
-    X, groups = np.float32(rng.poisson(0.5, (60, 9)) * 1.1), rng.integers(3, size=60)
+    X, groups = (
+        np.float32(rng.poisson(np.geomspace(0.1, 40, 9), (60, 9)) * rng.choice([1, 1.1], 9)),
+        rng.integers(3, size=60),
+    )
     with open_matrix(container(X), tier) as matrix:
-        found = tier.to_host(matrix.group_moments(groups, 4))
+        found = tier.to_host(matrix.group_moments(groups, 4, factors))
+    X = X if factors is None else np.log1p(X * factors[:, None])
     expected = [[np.sum(np.float64(X[groups == g]) ** k, axis=0) for k in (1, 2, 3)] for g in range(4)]
     np.testing.assert_allclose(found, expected, rtol=1e-13)
 
