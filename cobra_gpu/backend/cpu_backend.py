@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache
+from functools import cache, partial
+from itertools import accumulate, chain
 from typing import Any
 
 import array_api_compat.numpy
@@ -18,11 +19,11 @@ from cobra_gpu.backend.host_layouts import as_c_array, inspect
 from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import Backend
 from cobra_gpu.backend.quiet_blas import quiet_blas
-from cobra_gpu.backend.threads import in_pieces
+from cobra_gpu.backend.threads import in_pieces, thread_count
 
 CACHED_ENTRIES = 1 << 18  # of a sparse block: 2 MB
 CACHED_TABLE = 1 << 19  # bytes. The cells that share rows of a larger table are visited together
-REDRAWN_VALUES = 1 << 22
+REDRAWN_VALUES = 1 << 20  # per thread and wave
 FEW_VECTORS = 8  # for one in so many of the eigenvectors, LAPACK's partial solver is the quicker
 PRODUCTS_PER_VALUE = 8  # so many multiplications take about as long as other kernels spend on a value
 
@@ -83,32 +84,39 @@ class Cpu(Backend):
             out[group] += spare
 
     def redraw(self, block: Block, keys: Array, groups: Array, sizes: Array, table: Array) -> Csr:
+        """The result's size is not known. So threads fill small buffers, a wave of rows at a time, and copy those."""
         (n_cells, n_genes), stored = block.shape, self.stored(block)
         lengths, per_cell = np.zeros(n_cells + 1, np.int64), (keys, groups, sizes)
+        room = stored[0].size * 5 // 4  # pages that stay unused cost nothing
+        data, indices, ends = np.empty(room, block.dtype), np.empty(room, np.int32), [0]
 
-        def piece(start: int, stop: int) -> list[tuple[Array, Array]]:
-            runs = []
-            while start < stop:  # the result's size is not known, so fill one buffer after another
-                room = min(stored[2][stop] - stored[2][start], REDRAWN_VALUES) + n_genes
-                values, genes = np.empty(room, block.dtype), np.empty(room, np.int32)
+        def draw(first: int, start: int, stop: int) -> list[tuple[Array, Array]]:
+            start, stop, runs = first + start, first + stop, []
+            while start < stop:
+                room = (stored[2][stop] - stored[2][start]) * 5 // 4 + n_genes
+                buffers = np.empty(room, block.dtype), np.empty(room, np.int32)
                 start, end = count_kernels.redraw(
-                    *stored, start, stop, *per_cell, table, values, genes, lengths[1:]
+                    *stored, start, stop, *per_cell, table, *buffers, lengths[1:]
                 )
-                runs.append((values[:end], genes[:end]))
+                runs.append((buffers[0][:end], buffers[1][:end]))
             return runs
 
-        runs = [run for runs in in_pieces(piece, n_cells, n_cells * n_genes) for run in runs]
-        ends = np.cumsum([0, *(len(genes) for _, genes in runs)])
-        result = Csr(
-            np.empty(ends[-1], block.dtype), np.empty(ends[-1], np.int32), np.cumsum(lengths), n_genes
-        )
+        def copy(runs: list[tuple[Array, Array]], start: int, stop: int) -> None:
+            for k in range(start, stop):
+                data[ends[k] : ends[k + 1]], indices[ends[k] : ends[k + 1]] = runs[k]
 
-        def join(first: int, last: int) -> None:
-            for k in range(first, last):
-                result.data[ends[k] : ends[k + 1]], result.indices[ends[k] : ends[k + 1]] = runs[k]
-
-        in_pieces(join, len(runs), int(ends[-1]))
-        return result
+        height = max(1, REDRAWN_VALUES * thread_count() * n_cells // max(stored[0].size, 1))
+        for first in range(0, n_cells, height):
+            n_rows = min(height, n_cells - first)
+            runs = list(chain(*in_pieces(partial(draw, first), n_rows, n_rows * n_genes)))
+            ends = list(accumulate((len(genes) for _, genes in runs), initial=ends[-1]))
+            if ends[-1] > len(data):
+                for array in data, indices:
+                    array.resize(ends[-1] * 5 // 4, refcheck=False)
+            in_pieces(partial(copy, runs), len(runs), ends[-1] - ends[0])
+        for array in data, indices:
+            array.resize(ends[-1], refcheck=False)
+        return Csr(data, indices, np.cumsum(lengths), n_genes)
 
     def add_moments(self, block: Block, groups: Array, out: Array) -> None:
         self.add_log_moments(block, groups, None, out)

@@ -20,6 +20,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import cpu
+from cobra_gpu.backend.threads import in_pieces
 from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.effects import fitted, solve
 from cobra_gpu.methods.cobra.gram_schmidt import divide
@@ -29,6 +30,7 @@ from cobra_gpu.methods.metadata import cross
 from cobra_gpu.methods.summing import summing
 
 TILE_VALUES = 1 << 15  # of a table, per tile of genes: the temporaries stay in the cache
+COST = 100  # of an entry of the table, in the values of a pass
 SWEEPS = 8
 ROUNDING = 1e-9
 LEAST_DEPTH_VARIANCE = 1e-4
@@ -58,14 +60,18 @@ class Factors:
         tiles = [slice(start, start + width) for start in range(0, n_genes, width)]
         # The priors come from genes spread over the whole matrix.
         self._of_genes(means[:, :, :: len(tiles)], squares[:, :: len(tiles)])
-        for genes in tiles:
-            factors, rates, dispersions = self._of_genes(means[:, :, genes], squares[:, genes])
-            table[:-1, 0, genes] = 1 / (factors * self.depths)[self.unit]
-            table[:-1, 1, genes], table[:-1, 2, genes] = rates, dispersions[self.cell_type]
+        depths = self._depths()
+
+        def fill(start: int, stop: int) -> None:
+            for genes in tiles[start:stop]:
+                factors, rates, dispersions = self._of_genes(means[:, :, genes], squares[:, genes])
+                table[:-1, 0, genes] = 1 / (factors * depths)[self.unit]
+                table[:-1, 1, genes], table[:-1, 2, genes] = rates, dispersions[self.cell_type]
+
+        in_pieces(fill, len(tiles), means.size * COST)
         return table
 
-    @cached_property
-    def depths(self) -> Table:
+    def _depths(self) -> Table:
         """Units x 1: how many times deeper than its type a unit was sequenced."""
         cells, n, logs = self.design.cells, self.design.strata.sizes, np.log(self.sizes)
         means = np.stack([np.bincount(cells.stratum, logs * w) / n for w in cells.weights.T], axis=1)[
