@@ -60,11 +60,21 @@ def combat(task: Task, *, labels: bool = True) -> np.ndarray:
     return result
 
 
-def cobra(task: Task, *, labels: bool = True, orthogonalize: bool = True) -> np.ndarray:
+def cobra(task: Task, *, labels: bool = True, orthogonalize: bool = False) -> np.ndarray:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # the designs are confounded on purpose
         cell_type = task.cell_type if labels else None
         return cg.correct(task.values, task.batch, cell_type, task.covariates, orthogonalize=orthogonalize)
+
+
+def log_counts(adata: ad.AnnData, batch_key: str = "batch", **design: Any) -> Any:
+    """The log-normalised corrected counts, sparse."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        drawn = ad.AnnData(
+            cg.pp.corrected_counts(adata, batch_key, inplace=False, **design), adata.obs[[batch_key]]
+        )
+    return cg.pp.normalize(drawn, batch_key, method="log", inplace=False)
 
 
 def components(values: np.ndarray, count: int = 50) -> np.ndarray:
@@ -83,12 +93,13 @@ def harmony(task: Task, count: int = 50, **options: float) -> np.ndarray:
     )
 
 
+PUBLISHED = "COBRA as published"
 MATRICES = {
     "uncorrected": lambda task: task.values,
     "limma-style": limma,
     "ComBat": combat,
     "COBRA": cobra,
-    "COBRA, orthogonalize=False": partial(cobra, orthogonalize=False),
+    PUBLISHED: partial(cobra, orthogonalize=True),
 }
 
 

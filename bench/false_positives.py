@@ -1,107 +1,83 @@
-"""Genes called at a false discovery rate of 0.05 where none differs, as the condition gets more confounded.
+"""Genes called at a false discovery rate of 0.05 where none differs, and the power where some do.
 
-python -m bench.false_positives null             # simulated: three types, two batches
-python -m bench.false_positives null --file F    # real counts with obs "batch" and "cell_type"
-python -m bench.false_positives warning          # where the damage starts, and where the warning does
-python -m bench.false_positives cost             # what orthogonalize=False loses where batches have no effect
+python -m bench.false_positives values           # tests of corrected values, as the condition gets more confounded
+python -m bench.false_positives cost             # what the default loses to the published method with no batch effect
+python -m bench.false_positives test [--file F]  # differential_expression, from a balanced design to a nested one
+python -m bench.false_positives power --file F   # its test of donors against PyDESeq2's
+
+A file holds counts, with the donors in obs["batch"], and obs["cell_type"].
 """
 
 import argparse
 import warnings
-from collections.abc import Callable
 from functools import partial
 from itertools import product
+from typing import Any
 
 import anndata as ad
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scanpy as sc
+from scipy import sparse
 
 import cobra_gpu as cg
-from bench.corrections import Task, cobra, limma, markdown
-
-CASE_SHARES = (0.5, 0.45, 0.3, 0.1, 0.01, 0.001, 0.0)
-METHODS = {
-    "uncorrected": lambda task: task.values,
-    "limma-style": limma,
-    "COBRA": cobra,
-    "COBRA, pseudo": partial(cobra, labels=False),
-    "within": partial(cobra, orthogonalize=False),
-    "within, pseudo": partial(cobra, labels=False, orthogonalize=False),
-}
-
-
-def by_t_test(values: np.ndarray, is_case: np.ndarray, batch: np.ndarray | None = None) -> int:
-    return np.sum(cg.metrics.t_test(values, is_case, batch)["q_value"] < 0.05)
-
-
-def by_wilcoxon(values: np.ndarray, is_case: np.ndarray, batch: np.ndarray) -> int:
-    values = values[:, np.ptp(values, axis=0) > 0].astype(
-        float
-    )  # SciPy sums the ranks in the input's precision
-    p_values = stats.mannwhitneyu(values[is_case], values[~is_case], method="asymptotic").pvalue
-    return np.sum(stats.false_discovery_control(p_values) < 0.05)
-
-
-def by_t_test_within_batches(values: np.ndarray, is_case: np.ndarray, batch: np.ndarray) -> float:
-    comparable = pd.Series(is_case).groupby(batch).nunique().max() == 2
-    return by_t_test(values, is_case, batch) if comparable else np.nan
-
-
-TESTS = {
-    "t-test": lambda values, is_case, batch: by_t_test(values, is_case),
-    "Wilcoxon": by_wilcoxon,
-    "t-test with the batch in the model": by_t_test_within_batches,
-}
-
-
-def simulated(share: float, seed: int) -> ad.AnnData:
-    return cg.datasets.case_control(6000, case_share=share, de_share=0, n_types=3, rng=seed)
+from bench.corrections import MATRICES, PUBLISHED, Task, log_counts, markdown
+from bench.counts import deseq2
 
 
 def relabelled(adata: ad.AnnData, share: float, seed: int) -> ad.AnnData:
-    """Real cells with a made-up condition: this share of cases in every other batch, and of controls in the rest."""
+    """Make up a condition: this share of cases in a random half of the batches, and of controls in the rest."""
     rng = np.random.default_rng([seed, 1])  # not the stream from which the correction draws its sample
-    odds = np.where(pd.factorize(adata.obs["batch"], sort=True)[0] % 2, 1 - share, share)
-    adata.obs["condition"] = np.where(rng.random(adata.n_obs) < odds, "case", "control")
+    batch = pd.factorize(adata.obs["batch"], sort=True)[0]
+    odds = np.where(rng.permutation(batch.max() + 1)[batch] % 2, 1 - share, share)
+    adata.obs["condition"] = pd.Categorical(np.where(rng.random(adata.n_obs) < odds, "case", "control"))
     return adata
 
 
-def null(draw: Callable[[float, int], ad.AnnData], shares: tuple[float, ...], seeds: range) -> None:
-    """The mean count over the seeds and the true cell types, each of which is tested alone."""
-    rows = []
-    for seed, share in product(seeds, shares):
-        task = Task.of(draw(share, seed), ("condition",))
-        is_case, batch = (task.covariates["condition"] == "case").to_numpy(), task.batch.to_numpy()
-        for name, correct in METHODS.items():
-            values = correct(task)
-            for cells in task.cell_type.groupby(task.cell_type, observed=True).indices.values():
-                counts = {test: TESTS[test](values[cells], is_case[cells], batch[cells]) for test in TESTS}
-                rows.append({"case share": share, "method": name} | counts)
-    for test in TESTS:
-        print(f"{test}, of {task.values.shape[1]:,} genes\n")
-        markdown(pd.DataFrame(rows).pivot_table(test, "case share", "method", sort=False), digits=0)
+def thin(adata: ad.AnnData, side: np.ndarray, effects: np.ndarray, rng: np.random.Generator) -> None:
+    """Give each gene a natural-log difference between the cells of a mask and the others, by dropping counts."""
+    X, kept = sparse.csr_matrix(adata.X, copy=True), np.exp(np.minimum([-effects, effects], 0))
+    X.data[:] = rng.binomial(X.data.astype(int), kept[np.repeat(side * 1, np.diff(X.indptr)), X.indices])
+    X.eliminate_zeros()
+    adata.X = X
 
 
-def warning(seeds: range) -> None:
-    """False genes by t-test after the default correction, with a weak batch effect and with a strong one."""
+def add_true_genes(adata: ad.AnnData, share: float, rng: np.random.Generator) -> None:
+    """Make this share of the genes differ twofold between the conditions."""
+    adata.var["is_de"] = is_de = rng.random(adata.n_vars) < share
+    is_case = (adata.obs["condition"] == "case").to_numpy()
+    thin(adata, is_case, rng.choice([-1, 1], adata.n_vars) * np.log(2) * is_de, rng)
+
+
+def scanpy_test(values: Any, obs: pd.DataFrame, method: str) -> pd.DataFrame:
+    """Cases against controls, in the order of the genes."""
+    adata = ad.AnnData(values, obs[["condition"]])
+    sc.tl.rank_genes_groups(adata, "condition", groups=["case"], reference="control", method=method)
+    return sc.get.rank_genes_groups_df(adata, "case").set_index("names").loc[adata.var_names]
+
+
+def disease_test(adata: ad.AnnData) -> pd.DataFrame:
+    return cg.tl.differential_expression(
+        adata, "condition", batch_key="batch", within="cell_type", reference="control"
+    )
+
+
+def values(seeds: range) -> None:
+    """The paper's simulation 2 with no true gene: 2,000 cells and 1,000 genes."""
     rows = []
-    for seed, n_cells, share, location in product(
-        seeds, (500, 5000), (0.5, 0.49, 0.48, 0.47, 0.46, 0.44, 0.42, 0.4), (0.1, 0.5)
-    ):
-        adata = cg.datasets.case_control(
-            n_cells, case_share=share, batch_location=location, de_share=0, rng=seed
+    for seed, share in product(seeds, (0.5, 0.3, 0.1)):
+        adata = cg.datasets.case_control(2000, case_share=share, de_share=0, rng=seed)
+        task, point = Task.of(adata, ("condition",)), {"case share": share}
+        results = {name: MATRICES[name](task) for name in ("uncorrected", PUBLISHED, "COBRA")}
+        results["corrected counts"] = log_counts(adata, label_key="cell_type", covariates="condition")
+        for (name, result), method in product(results.items(), ("t-test", "wilcoxon")):
+            called = np.sum(scanpy_test(result, adata.obs, method)["pvals_adj"] < 0.05)
+            rows.append(point | {"test": f"{method}, {name}", "called": called})
+        rows.append(
+            point
+            | {"test": "differential_expression", "called": np.sum(disease_test(adata)["pvals_adj"] < 0.05)}
         )
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)
-            cg.pp.cobra(adata, "batch", label_key="cell_type", covariates="condition")
-        false, warned = (
-            by_t_test(adata.X, adata.obs["condition"] == "case"),
-            bool(adata.uns["cobra"]["warnings"]),
-        )
-        rows.append({"cells": n_cells, "case share": share, f"location {location}": false, "warned": warned})
-    table = pd.DataFrame(rows).groupby(["cells", "case share"], sort=False).mean()
-    markdown(table.assign(warned=table.pop("warned").map({0: "no", 1: "yes"})), digits=0)
+    markdown(pd.DataFrame(rows).pivot_table("called", "test", "case share", sort=False), digits=1)
 
 
 def cost(seeds: range) -> None:
@@ -111,25 +87,68 @@ def cost(seeds: range) -> None:
         draw = partial(cg.datasets.case_control, case_share=share, batch_location=0, batch_scale=0, rng=seed)
         empty, full = draw(de_share=0), draw()
         is_case = full.obs["condition"] == "case"
-        for name in ("COBRA", "within"):
-            false = by_t_test(METHODS[name](Task.of(empty, ("condition",))), is_case)
-            test = cg.metrics.t_test(METHODS[name](Task.of(full, ("condition",))), is_case)
+        for name in (PUBLISHED, "COBRA"):
+            null, test = (
+                cg.metrics.t_test(MATRICES[name](Task.of(a, ("condition",))), is_case) for a in (empty, full)
+            )
             auc = cg.metrics.de_scores(test, full.var["is_de"], full.var["log2_fold_change"]).auc
-            rows.append({"case share": share, "method": name, "false genes": false, "AUC": auc})
+            rows.append(
+                {
+                    "case share": share,
+                    "method": name,
+                    "false genes": np.sum(null["q_value"] < 0.05),
+                    "AUC": auc,
+                }
+            )
     markdown(pd.DataFrame(rows).groupby(["case share", "method"], sort=False).mean())
+
+
+def test(adata: ad.AnnData | None, seeds: range) -> None:
+    """Where no gene differs, the false discovery rate is the share of the comparisons that call any."""
+    rows = []
+    for seed in seeds:
+        cells = adata or cg.datasets.atlas(4000, 1000, n_batches=12, n_types=3, density=0.2, rng=seed)
+        for share in (0.5, 0.3, 0.1, 0.01, 0.0):
+            table = disease_test(relabelled(cells, share, seed))
+            for called in (table["pvals_adj"] < 0.05).groupby(table["cell_type"], observed=True).sum():
+                point = {"case share": share, "replicate": table.attrs["replicate"]}
+                rows.append(point | {"false discovery rate": called > 0, "false genes": called})
+    grouped = pd.DataFrame(rows).groupby(["case share", "replicate"], sort=False)
+    markdown(grouped.mean().assign(comparisons=grouped.size()))
+
+
+def power(adata: ad.AnnData, seeds: range) -> None:
+    rows = []
+    for seed in seeds:
+        cells = relabelled(adata.copy(), 0, seed)
+        add_true_genes(cells, 0.1, np.random.default_rng(seed))
+        for cell_type, ours in disease_test(cells).groupby("cell_type", observed=True):
+            sums = sc.get.aggregate(cells[cells.obs["cell_type"] == cell_type], ["batch", "condition"], "sum")
+            q_values = (
+                ours.set_index("names")["pvals_adj"],
+                deseq2(sums, "condition", "case", "control")["padj"],
+            )
+            for name, q in zip(("differential_expression", "PyDESeq2"), q_values, strict=True):
+                called = cells.var["is_de"][q[cells.var_names] < 0.05]
+                rows.append(
+                    {"test": name, "true genes called": called.sum(), "false genes called": (~called).sum()}
+                )
+    markdown(pd.DataFrame(rows).groupby("test", sort=False).sum())
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("part", choices=["null", "warning", "cost"])
-    parser.add_argument("--file")
+    parser.add_argument("part", choices=["values", "cost", "test", "power"])
+    parser.add_argument("--file", type=ad.read_h5ad)
     parser.add_argument("--seeds", type=int, default=3)
     arguments = parser.parse_args()
-    if arguments.part != "null":
-        {"warning": warning, "cost": cost}[arguments.part](range(arguments.seeds))
-    elif arguments.file:
-        null(partial(relabelled, ad.read_h5ad(arguments.file)), CASE_SHARES[:4], range(arguments.seeds))
-    else:
-        null(simulated, CASE_SHARES, range(arguments.seeds))
+    warnings.simplefilter("ignore")
+    parts = {
+        "values": values,
+        "cost": cost,
+        "test": partial(test, arguments.file),
+        "power": partial(power, arguments.file),
+    }
+    parts[arguments.part](range(arguments.seeds))

@@ -17,11 +17,11 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import cobra_gpu as cg
-from bench.corrections import MATRICES, Task, cobra, components, harmony, markdown
+from bench.corrections import MATRICES, PUBLISHED, Task, cobra, components, harmony, log_counts, markdown
 
-CASE_SHARES = (0.1, 0.2, 0.3, 0.4, 0.5)
-BATCH_LOCATIONS = (0.1, 0.5, 1.0, 1.5)
-WITHIN = "COBRA, orthogonalize=False"
+CASE_SHARES = (0.1, 0.3, 0.5)
+BATCH_LOCATIONS = (0.1, 0.5, 1.5)
+AS_T_TEST = {"scores": "t", "logfoldchanges": "log2_fold_change", "pvals_adj": "q_value"}
 LABEL_FREE = {"COBRA, pseudo-cell types": partial(cobra, labels=False)}
 
 
@@ -66,8 +66,15 @@ def case_control(seeds: range) -> None:
     for seed, location, share in product(seeds, BATCH_LOCATIONS, CASE_SHARES):
         adata = cg.datasets.case_control(case_share=share, batch_location=location, rng=seed)
         task, is_case = Task.of(adata, ("condition",)), adata.obs["condition"] == "case"
-        for name, correct in MATRICES.items():
-            test = cg.metrics.t_test(correct(task), is_case)
+        tests = {name: cg.metrics.t_test(correct(task), is_case) for name, correct in MATRICES.items()}
+        tests["corrected counts"] = cg.metrics.t_test(
+            log_counts(adata, label_key="cell_type", covariates="condition"), is_case
+        )
+        table = cg.tl.differential_expression(adata, "condition", batch_key="batch", reference="control")
+        tests["differential_expression"] = (
+            table.set_index("names").loc[adata.var_names].rename(columns=AS_T_TEST)
+        )
+        for name, test in tests.items():
             scores = cg.metrics.de_scores(test, adata.var["is_de"], adata.var["log2_fold_change"])
             large = cg.metrics.de_scores(
                 test, adata.var["is_de"], adata.var["log2_fold_change"], min_log2_fold_change=1.5
@@ -79,14 +86,14 @@ def case_control(seeds: range) -> None:
         print(f"{score}\n")
         markdown(table.pivot_table(score, ["batch location", "case share"], "method", sort=False))
     auc = table.pivot_table("auc", ["batch location", "case share", "seed"], "method")
-    gap = (auc["limma-style"] - auc[WITHIN]).max()
-    print(f"Largest AUC shortfall of orthogonalize=False against limma, on any seed (goal 0.01): {gap:.2g}")
+    gap = (auc["limma-style"] - auc["COBRA"]).max()
+    print(f"Largest AUC shortfall of COBRA against limma, on any seed (goal 0.01): {gap:.2g}")
 
 
 def case_control_mixing(seeds: range) -> None:
     """Simulation 2's silhouettes, on the corners and the middle of the grid."""
     rows = []
-    for seed, location, share in product(seeds, (0.1, 1.5), (0.1, 0.3, 0.5)):
+    for seed, location, share in product(seeds, (0.1, 1.5), CASE_SHARES):
         adata = cg.datasets.case_control(case_share=share, batch_location=location, rng=seed)
         task, condition = Task.of(adata, ("condition",)), adata.obs["condition"]
         rows += [
@@ -116,7 +123,7 @@ def trajectory(seeds: range) -> None:
             late = rng.random(adata.n_obs) < adata.obs["pseudotime"] / 2
             adata = adata[late == (adata.obs["batch"] == "batch_2")].copy()
         task = Task.of(adata)
-        methods = {name: MATRICES[name] for name in MATRICES if name != WITHIN} | LABEL_FREE
+        methods = {name: MATRICES[name] for name in MATRICES if name != PUBLISHED} | LABEL_FREE
         rows += [
             {
                 "coverage": coverage,
