@@ -14,7 +14,7 @@ import scipy.sparse
 import cobra_gpu as cg
 from bench.harness import Row, best_of, show
 
-GOAL = 4.0
+GOAL = 3.0  # copies, and one more from counts
 
 
 def dense(X: Any) -> Any:
@@ -105,7 +105,7 @@ def measure(name: str, case: Case) -> Iterator[Row]:
         best_of(lambda: cg.pp.cobra(adata, "batch", **options)),
         "copy",
         copy,
-        case.goal,
+        case.goal and case.goal + 1,
     )
 
 

@@ -98,17 +98,20 @@ def take_cells(xp: Any, block: Block, cells: Array) -> Block:
     return Csr(xp.take(block.data, kept), xp.take(block.indices, kept), indptr, block.n_genes)
 
 
-def concatenate(xp: Any, blocks: Sequence[Block]) -> Block:
+def concatenate(
+    xp: Any, blocks: Sequence[Block], concat: Callable[[Sequence[Array]], Array] | None = None
+) -> Block:
     """Join blocks of one kind, top to bottom."""
+    concat = concat or xp.concat
     if len(blocks) == 1:
         return blocks[0]
     if not isinstance(blocks[0], Csr):
-        return xp.concat(blocks)
+        return concat(blocks)
     offsets = accumulate((block.data.shape[0] for block in blocks), initial=0)
     row_ends = [block.indptr[1:] + offset for block, offset in zip(blocks, offsets, strict=False)]
     return Csr(
-        xp.concat([block.data for block in blocks]),
-        xp.concat([block.indices for block in blocks]),
+        concat([block.data for block in blocks]),
+        concat([block.indices for block in blocks]),
         xp.concat([blocks[0].indptr[:1], *row_ends]),
         blocks[0].n_genes,
     )

@@ -4,7 +4,7 @@ import numpy as np
 
 from cobra_gpu.backend.blocks import Array
 from cobra_gpu.backend.cpu_kernels import kernel
-from cobra_gpu.backend.prefetch import prefetch
+from cobra_gpu.backend.intrinsics import prefetch
 
 FAR_FROM_ZERO = -32.0  # the logarithm of the chance of drawing 0
 STEPS = 6  # of the recursion, that are taken side by side

@@ -1,6 +1,6 @@
 """The CPU backend: NumPy arrays, and numba kernels over one run of rows per thread."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from functools import cache, partial
 from itertools import accumulate, chain
@@ -9,21 +9,20 @@ from typing import Any
 import array_api_compat.numpy
 import numpy as np
 import scipy.linalg
-import scipy.sparse
 from numpy.typing import DTypeLike, NDArray
 
 from cobra_gpu.backend import count_kernels
 from cobra_gpu.backend import cpu_kernels as kernels
+from cobra_gpu.backend import cpu_products as products
 from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries, is_thin, take_run
 from cobra_gpu.backend.host_layouts import as_c_array, inspect
 from cobra_gpu.backend.host_memory import free_host_bytes
-from cobra_gpu.backend.interface import Backend
-from cobra_gpu.backend.quiet_blas import quiet_blas
-from cobra_gpu.backend.threads import in_pieces, thread_count
+from cobra_gpu.backend.interface import SQUARE_TILE_CELLS, Backend
+from cobra_gpu.backend.threads import add_up, free_threads, in_pieces, piece_count, quiet_blas
 
-CACHED_ENTRIES = 1 << 18  # of a sparse block: 2 MB
 CACHED_TABLE = 1 << 19  # bytes. The cells that share rows of a larger table are visited together
 REDRAWN_VALUES = 1 << 20  # per thread and wave
+THREAD_VALUES = 3 << 19  # of a block
 FEW_VECTORS = 8  # for one in so many of the eigenvectors, LAPACK's partial solver is the quicker
 PRODUCTS_PER_VALUE = 8  # so many multiplications take about as long as other kernels spend on a value
 
@@ -61,11 +60,24 @@ class Cpu(Backend):
     def to_host(self, array: Array) -> NDArray[Any]:
         return array
 
+    def concat(self, arrays: Sequence[Array]) -> Array:
+        starts = np.cumsum([0, *map(len, arrays)])
+        out = np.empty((starts[-1], *arrays[0].shape[1:]), arrays[0].dtype)
+
+        def piece(start: int, stop: int) -> None:
+            for first, array in zip(starts, arrays, strict=False):
+                part = array[max(start - first, 0) : max(stop - first, 0)]
+                out[max(start, first) :][: len(part)] = part
+
+        in_pieces(piece, len(out), out.size)
+        return out
+
     def free_bytes(self) -> int:
         return free_host_bytes()
 
     def block_values(self, *, resident: bool) -> int:
-        return 3 << 20  # small enough for the allocator to reuse a temporary block's pages
+        """Each thread's part is small enough for the allocator to reuse its pages. Blocks from disk stay small."""
+        return THREAD_VALUES * (max(2, free_threads()) if resident else 2)
 
     def add_sums(self, block: Block, groups: Array, weights: Weights, squared: bool, out: Array) -> None:
         weights, columns = entries(weights)
@@ -80,8 +92,13 @@ class Cpu(Backend):
                 kernels.add_dense_sums(block, *rest)
             return groups[order[start]], spare
 
-        for group, spare in in_pieces(piece, len(order), _n_values(block) * weights.shape[1]):
-            out[group] += spare
+        spares = in_pieces(piece, len(order), _n_values(block) * weights.shape[1])
+
+        def add(start: int, stop: int) -> None:
+            for group, spare in spares:
+                out[group, :, start:stop] += spare[:, start:stop]
+
+        in_pieces(add, out.shape[2], len(spares) * out[0].size)
 
     def redraw(self, block: Block, keys: Array, groups: Array, sizes: Array, table: Array) -> Csr:
         """The result's size is not known. So threads fill small buffers, a wave of rows at a time, and copy those."""
@@ -105,7 +122,7 @@ class Cpu(Backend):
             for k in range(start, stop):
                 data[ends[k] : ends[k + 1]], indices[ends[k] : ends[k + 1]] = runs[k]
 
-        height = max(1, REDRAWN_VALUES * thread_count() * n_cells // max(stored[0].size, 1))
+        height = max(1, REDRAWN_VALUES * free_threads() * n_cells // max(stored[0].size, 1))
         for first in range(0, n_cells, height):
             n_rows = min(height, n_cells - first)
             runs = list(chain(*in_pieces(partial(draw, first), n_rows, n_rows * n_genes)))
@@ -160,9 +177,10 @@ class Cpu(Backend):
         stored = self.stored(block)
         out = np.empty_like(stored[0]) if out is None else out.reshape(-1)
 
+        factors = None if len(gene_factors) == 1 and (gene_factors == 1).all() else gene_factors
+
         def piece(start: int, stop: int) -> None:
-            memo = np.empty((2, kernels.MEMO))
-            kernels.log1p(*stored, start, stop, cell_factors, groups, gene_factors, memo, out)
+            kernels.log1p(*stored, start, stop, cell_factors, groups, factors, block.shape[1], out)
 
         in_pieces(piece, len(groups), out.size)
         return self.with_values(block, out)
@@ -186,54 +204,50 @@ class Cpu(Backend):
         values, genes, offsets = self.stored(block)
         in_pieces(lambda *rows: kernels.widen(values, genes, offsets[start:], *rows, out), len(out), out.size)
 
+    def take_genes(self, block: Block, genes: Array, position: Array) -> Block:
+        if isinstance(block, Csr):
+            return self.take_sparse_genes(block, position, len(genes))
+        out = np.empty((len(block), len(genes)), block.dtype)
+        in_pieces(
+            lambda *run: kernels.take_dense_genes(block[slice(*run)], genes, out[slice(*run)]),
+            len(out),
+            out.size,
+        )
+        return out
+
     def matmul(self, block: Block, right: Array, out: Array) -> None:
-        _by_thread(block, right, lambda part, rows: self._matmul(part, right, out[rows]))
+        if is_thin(block):
+            wide = products.padded(right)
+            _by_thread(block, right, lambda part, rows: products.matmul(*self.stored(part), wide, out[rows]))
+        else:
+            _by_thread(block, right, lambda part, rows: Backend.matmul(self, part, right, out[rows]))
 
     def add_rmatmul(self, block: Block, right: Array, out: Array) -> None:
-        _add_by_thread(
-            block, right, out, lambda part, rows, total: self._add_rmatmul(part, right[rows], total)
-        )
+        def add(part: Block, rows: slice, total: Array) -> None:
+            if is_thin(block):
+                products.add_rmatmul(*self.stored(part), right[rows], total)
+            else:
+                Backend.add_rmatmul(self, part, right[rows], total)
+
+        _add_by_thread(block, right, out, add)
 
     def add_gram(self, block: Block, right: Array, out: Array) -> None:
-        _add_by_thread(block, right, out, lambda part, _, total: self._add_gram(part, right, total))
-
-    def _matmul(self, part: Block, right: Array, out: Array) -> None:
-        if is_thin(part):
-            kernels.sparse_matmul(*self.stored(part), right, out)
-        else:
-            super().matmul(part, right, out)
-
-    def _add_rmatmul(self, part: Block, right: Array, out: Array) -> None:
-        if is_thin(part):
-            kernels.add_sparse_rmatmul(*self.stored(part), right, out)
-        else:
-            super().add_rmatmul(part, right, out)
-
-    def _add_gram(self, part: Block, right: Array, out: Array) -> None:
-        if is_thin(part):
-            product = np.empty((part.shape[0], right.shape[1]))
-            self._matmul(part, right, product)
-            self._add_rmatmul(part, product, out)
-        else:
-            super().add_gram(part, right, out)
+        if not is_thin(block):
+            return _add_by_thread(
+                block, right, out, lambda part, _, total: Backend.add_gram(self, part, right, total)
+            )
+        product = np.empty((block.shape[0], right.shape[1]))
+        self.matmul(block, right, product)
+        return self.add_rmatmul(block, product, out)
 
     def add_half_gram(self, block: Block, out: Array) -> None:
-        if not is_thin(block):
-            return super().add_half_gram(block, out)
-        n_cells, n_genes = block.shape
-        numbered = np.arange(block.data.size, dtype=np.int32), block.indices, block.indptr.astype(np.int32)
-        by_gene = scipy.sparse.csr_array(numbered, block.shape).tocsc()
-        # Late genes have more entries before them, so each thread gets early and late ones.
-        scrambled = np.argsort(np.arange(n_genes) % 61, kind="stable")
-        height = max(1, CACHED_ENTRIES * n_cells // max(block.data.size, 1))
-
-        def piece(start: int, stop: int) -> None:
-            columns = by_gene.data, by_gene.indices, by_gene.indptr
-            own = scrambled[start:stop], height, by_gene.indptr.copy()
-            kernels.add_sparse_half_gram(*self.stored(block), *columns, *own, out)
-
-        in_pieces(piece, n_genes, block.data.size**2 // n_cells)
-        return None
+        if is_thin(block):
+            work = block.data.size**2 // block.shape[0]
+            gram, n_shares = products.HalfGram(block), piece_count(block.n_genes, work)
+            in_pieces(lambda share, _: gram.add(share, n_shares, out), n_shares, work)
+        else:
+            for _, tile in self.tiles(block, SQUARE_TILE_CELLS):
+                products.add_triangle(tile, out)
 
     def leading_eigh(self, symmetric: Array, count: int) -> tuple[Array, Array]:
         size = len(symmetric)
@@ -265,8 +279,7 @@ def _add_by_thread(
         add(part, rows, total)
         return total
 
-    for total in _by_thread(block, right, total_of)[1:]:
-        out += total
+    add_up(out, _by_thread(block, right, total_of)[1:])
 
 
 def _by_table_row(groups: Array, weights: Array, columns: Array | None, shape: tuple[int, ...]) -> Array:

@@ -11,10 +11,11 @@ import numba
 import numpy as np
 
 from cobra_gpu.backend.blocks import Array
-from cobra_gpu.backend.prefetch import prefetch
+from cobra_gpu.backend.intrinsics import prefetch
 
 AHEAD = 6  # rows
-MEMO = 64  # a power of two
+TABLE = 16  # counts whose logarithms are taken once per cell
+LOG_2, ROOT_HALF = float(np.log(2)), int(np.sqrt(0.5).view(np.int64))
 
 
 def kernel(**options: Any) -> Callable[[Callable[..., Any]], Any]:
@@ -122,7 +123,17 @@ def subtract(
     """A cell's terms are added four at a time, padded with weights of zero."""
     terms, factors = np.zeros(weights.shape[1] + 4, np.int64), np.zeros(weights.shape[1] + 4)
     zeros, partial, effect = np.zeros(out.shape[1]), np.zeros(out.shape[1]), np.zeros(out.shape[1])
-    for cell in cells:
+    for i in range(cells.size):
+        cell = cells[i]
+        if i + 2 < cells.size and cells[i + 1] != cell + 1:  # rows in no order would wait for memory
+            prefetch(offsets, cells[i + 2])
+            prefetch(weights, cells[i + 2] * weights.shape[1])
+            for j in range(0, min(out.shape[1], 512), 16):
+                prefetch(out, cells[i + 1] * out.shape[1] + j)
+            for entry in range(offsets[cells[i + 1]], offsets[cells[i + 1]] + 48, 16):
+                prefetch(values, entry)
+                if genes is not None:
+                    prefetch(genes, entry)
         effects, row, result = table[groups[cell]], values[offsets[cell] : offsets[cell + 1]], out[cell]
         count = 0
         for k in range(weights.shape[1]):
@@ -130,18 +141,6 @@ def subtract(
             count += columns is None or weights[cell, k] != 0
         for k in range(count, count + 4):
             terms[k], factors[k] = terms[0], 0.0
-        if count == 1:  # the common case needs no buffer
-            p, a = factors[0], effects[terms[0]]
-            if genes is None:
-                for j in range(a.size):
-                    result[j] = row[j] - p * a[j]
-            else:
-                for j in range(a.size):
-                    result[j] = 0.0 - p * a[j]
-                where = genes[offsets[cell] : offsets[cell + 1]]
-                for j in range(row.size):
-                    result[np.uint32(where[j])] = row[j] - p * a[np.uint32(where[j])]
-            continue
         for k in range(0, max(count, 1), 4):
             a, b, c, d = (
                 effects[terms[k]],
@@ -152,18 +151,23 @@ def subtract(
             p, q, r, s = factors[k], factors[k + 1], factors[k + 2], factors[k + 3]
             partial, effect = effect, partial  # a loop that reads and writes one array is not vectorised
             before = partial if k else zeros
-            if genes is None and k + 4 >= count:
-                for j in range(a.size):
-                    result[j] = row[j] - (before[j] + p * a[j] + q * b[j] + r * c[j] + s * d[j])
-            else:
+            if k + 4 < count:
                 for j in range(a.size):
                     effect[j] = before[j] + p * a[j] + q * b[j] + r * c[j] + s * d[j]
-        if genes is not None:
-            for j in range(effect.size):
-                result[j] = 0.0 - effect[j]
-            where = genes[offsets[cell] : offsets[cell + 1]]
-            for j in range(row.size):
-                result[np.uint32(where[j])] = row[j] - effect[np.uint32(where[j])]
+                continue
+            if count == 1:  # the common case
+                for j in range(a.size):
+                    result[j] = (row[j] if genes is None else 0.0) - p * a[j]
+            else:
+                for j in range(a.size):
+                    total = before[j] + p * a[j] + q * b[j] + r * c[j] + s * d[j]
+                    result[j] = (row[j] if genes is None else 0.0) - total
+            if genes is not None:
+                where = genes[offsets[cell] : offsets[cell + 1]]
+                for j in range(row.size):
+                    g = np.uint32(where[j])
+                    total = p * a[g] if count == 1 else before[g] + p * a[g] + q * b[g] + r * c[g] + s * d[g]
+                    result[g] = row[j] - total
 
 
 @kernel(fastmath={"reassoc", "nsz"})
@@ -181,6 +185,26 @@ def survey(
         out[cell, 0], peaks[cell, 0], peaks[cell, 1], out[cell, 3] = total, depth, top, fractional
 
 
+@kernel(inline="always")
+def _log1p(x: float) -> float:
+    """Within 3 units in the last place, and without a branch or a call, so that loops over it are vectorised.
+
+    With ``1 + x = m 2^k`` and m within a factor of √2 of 1, ``log m = 2 atanh(s)`` for ``s = (m - 1) / (m + 1)``.
+    """
+    u = 1.0 + x
+    bits = np.float64(u).view(np.int64)
+    k = (bits - ROOT_HALF) >> 52
+    m = np.int64(bits - (k << 52)).view(np.float64)
+    s = (m - 1.0) / (m + 1.0)
+    z = s * s
+    w = z * z
+    odd = 1 / 3 + w * (1 / 7 + w * (1 / 11 + w * (1 / 15 + w * (1 / 19))))
+    even = 1 / 5 + w * (1 / 9 + w * (1 / 13 + w * (1 / 17 + w * (1 / 21))))
+    lost = (x - (u - 1.0)) / u  # what rounding 1 + x took away
+    result = np.int32(k) * LOG_2 + (2 * s + (2 * s * z * (odd + z * even) + lost))
+    return result if u > 0 else np.nan
+
+
 @kernel()
 def log1p(
     values: Array,
@@ -190,26 +214,48 @@ def log1p(
     stop: int,
     cell_factors: Array,
     groups: Array,
-    gene_factors: Array,
-    memo: Array,
+    gene_factors: Array | None,
+    n_genes: int,
     out: Array,
 ) -> None:
-    """A cell's counts are mostly the same few numbers, so `memo` keeps values and their logarithms."""
-    seen, logs = memo[0], memo[1]
+    """A cell's counts are mostly small numbers, which are looked up. The others are put aside and taken together."""
+    table, rounded = np.zeros(TABLE + 1), np.zeros(TABLE + 1, out.dtype)
+    others, places, slots = np.empty(n_genes), np.empty(n_genes + 1, np.uint32), np.empty(n_genes, np.uint32)
     for cell in range(start, stop):
-        first, last = offsets[cell], offsets[cell + 1]
-        row, result, factors = values[first:last], out[first:last], gene_factors[groups[cell]]
-        for entry in range(MEMO):
-            seen[entry] = logs[entry] = 0.0
+        first, last, factor = offsets[cell], offsets[cell + 1], cell_factors[cell]
+        row, result = values[first:last], out[first:last]
+        for count in range(table.size - 1):
+            table[count] = rounded[count] = _log1p(np.int32(count) * factor)
+        has_others, n_others = False, 0
         for j in range(row.size):
-            slot = np.uint64(np.int64(row[j]) & (MEMO - 1))
-            if seen[slot] != row[j]:
-                seen[slot], logs[slot] = row[j], np.log1p(row[j] * cell_factors[cell])
-            log = logs[slot]
-            if genes is None:
-                result[j] = log * factors[j]
+            whole = np.int32(row[j] if 0 <= row[j] < TABLE else values.dtype.type(0))
+            is_other = values.dtype.type(whole) != row[j]
+            slots[j] = np.int32(TABLE) if is_other else whole
+            has_others |= is_other
+        if has_others:
+            for j in range(row.size):
+                places[np.uint64(n_others)] = j
+                n_others += slots[j] == TABLE
+            for i in range(n_others):
+                others[i] = row[places[i]]
+            for i in range(n_others):
+                others[i] = _log1p(others[i] * factor)
+        for j in range(row.size):
+            if gene_factors is None:
+                result[j] = rounded[slots[j]]
             else:
-                result[j] = log * factors[np.uint32(genes[np.uint64(first + j)])]
+                result[j] = _scaled(table[slots[j]], gene_factors, groups[cell], genes, first, j)
+        for i in range(n_others):
+            result[places[i]] = _scaled(others[i], gene_factors, groups[cell], genes, first, places[i])
+
+
+@kernel()
+def _scaled(
+    value: float, factors: Array | None, group: int, genes: Array | None, first: int, j: int
+) -> float:
+    if factors is None:
+        return value
+    return value * factors[np.uint64(group), np.uint64(j if genes is None else genes[np.uint64(first + j)])]
 
 
 @kernel()
@@ -253,60 +299,8 @@ def take_genes(
 
 
 @kernel()
-def sparse_matmul(values: Array, genes: Array, offsets: Array, right: Array, out: Array) -> None:
-    """Four entries at a time, so that each load and store of the result serves four products."""
-    for cell in range(offsets.size - 1):
-        row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
-        result = out[cell]
-        for k in range(result.size):
-            result[k] = 0.0
-        for j in range(0, row.size - 3, 4):
-            a, b, c, d = right[where[j]], right[where[j + 1]], right[where[j + 2]], right[where[j + 3]]
-            p, q, r, s = row[j], row[j + 1], row[j + 2], row[j + 3]
-            for k in range(result.size):
-                result[k] += (p * a[k] + q * b[k]) + (r * c[k] + s * d[k])
-        for j in range(row.size - row.size % 4, row.size):
-            a, p = right[where[j]], row[j]
-            for k in range(result.size):
-                result[k] += p * a[k]
-
-
-@kernel()
-def add_sparse_rmatmul(values: Array, genes: Array, offsets: Array, right: Array, out: Array) -> None:
-    for cell in range(offsets.size - 1):
-        row, where = values[offsets[cell] : offsets[cell + 1]], genes[offsets[cell] : offsets[cell + 1]]
-        factors = right[cell]
-        for j in range(row.size):
-            total, value = out[np.uint32(where[j])], row[j]
-            for k in range(factors.size):
-                total[k] += value * factors[k]
-
-
-@kernel()
-def add_sparse_half_gram(
-    values: Array,
-    genes: Array,
-    offsets: Array,
-    entries: Array,
-    cells: Array,
-    columns: Array,
-    own_genes: Array,
-    height: int,
-    cursors: Array,
-    out: Array,
-) -> None:
-    """Each entry times those before it in its row.
-
-    Going gene by gene keeps one row of `out` in the cache, and taking `height` cells at a time keeps theirs.
-    """
-    for bottom in range(height, offsets.size - 1 + height, height):
-        for gene in own_genes:
-            total, k = out[gene], cursors[gene]
-            while k < columns[gene + 1] and cells[k] < bottom:
-                entry = np.uint64(entries[k])
-                value = np.float64(values[entry])
-                for j in range(np.uint64(offsets[cells[k]]), entry):
-                    total[np.uint32(genes[j])] += value * values[j]
-                total[gene] += 0.5 * value * value
-                k += 1
-            cursors[gene] = k
+def take_dense_genes(rows: Array, genes: Array, out: Array) -> None:
+    for cell in range(len(rows)):
+        row, result = rows[cell], out[cell]
+        for j in range(genes.size):
+            result[j] = row[np.uint64(genes[j])]

@@ -10,8 +10,9 @@ from cobra_gpu.backend.blocks import DAMAGED, Array, Csr
 from cobra_gpu.backend.cpu_kernels import kernel
 from cobra_gpu.backend.threads import in_pieces
 
-CACHED_COLUMNS = 128  # of a Fortran-ordered array, copied together so that each cache line is read once
-CACHED_ROWS = 512  # filled together from CSC, for the same reason
+KERNEL_DTYPES = (np.float32, np.float64, np.int32, np.int64)
+CACHED_COLUMNS = 16  # of a Fortran-ordered array, copied together so that each cache line is written once
+CACHED_ROWS = 512  # filled together from columns, so that they stay in the cache
 
 
 def as_c_array(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -20,11 +21,15 @@ def as_c_array(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
         return array
     out = np.empty(array.shape, dtype)
     source, target = (a if a.ndim == 2 else a[:, None] for a in (array, out))
-    width = CACHED_COLUMNS if abs(source.strides[0]) < abs(source.strides[1]) else source.shape[1]
+    is_fortran = (
+        source.shape[1] > 1 and source.strides[0] == source.itemsize and source.dtype in KERNEL_DTYPES
+    )
 
     def piece(start: int, stop: int) -> None:
-        for first in range(0, source.shape[1], width):
-            target[start:stop, first : first + width] = source[start:stop, first : first + width]
+        if is_fortran:
+            _turn(source[start:stop].T, target[start:stop])
+        else:
+            target[start:stop] = source[start:stop]
 
     in_pieces(piece, len(out), out.size)
     return out
@@ -82,14 +87,25 @@ def rows_of_columns(
     return block
 
 
+def by_columns(X: Any) -> Any:
+    """A SciPy CSR matrix as CSC, by all threads if its rows ascend."""
+    if not inspect(X.indices, X.indptr, X.shape[1])[0]:
+        return X.tocsc()
+    turned = rows_of_columns(X.data, X.indices, X.indptr, 0, row_offsets(X.indices, X.shape[1]), X.dtype)
+    return type(X)((turned.data, turned.indices, turned.indptr.astype(X.indptr.dtype)), X.shape[::-1]).T
+
+
+def has_zeros(values: NDArray[Any]) -> bool:
+    return not all(in_pieces(lambda start, stop: (values[start:stop] != 0).all(), len(values), len(values)))
+
+
 def dense_of_columns(values: Array, cells: Array, columns: Array, out: NDArray[Any]) -> None:
     """Fill zeros with a CSC matrix whose columns ascend."""
     starts, flat = np.arange(len(out)) * out.shape[1], out.reshape(-1)
+    height = 256 * out.size // max(values.size, 1)  # a few cache lines of each column
 
     def piece(start: int, stop: int) -> None:
-        _transpose(
-            values, cells, columns, start, stop, 4 * CACHED_ROWS, 0, columns[:-1].copy(), starts, flat, None
-        )
+        _transpose(values, cells, columns, start, stop, height, 0, columns[:-1].copy(), starts, flat, None)
 
     in_pieces(piece, len(out), values.size)
 
@@ -131,6 +147,16 @@ def _transpose(
                     ends[row] += 1
                 entry += 1
             cursors[gene] = entry
+
+
+@kernel()
+def _turn(columns: Array, out: Array) -> None:
+    n_cells, n_genes = out.shape
+    for top in range(0, n_cells, CACHED_ROWS):
+        for first in range(0, n_genes, CACHED_COLUMNS):
+            for cell in range(np.uint64(top), np.uint64(min(top + CACHED_ROWS, n_cells))):
+                for gene in range(np.uint64(first), np.uint64(min(first + CACHED_COLUMNS, n_genes))):
+                    out[cell, gene] = columns[gene, cell]
 
 
 @kernel()

@@ -5,14 +5,14 @@ float64, in a fixed order, and round once to the block's dtype. None of them kno
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from cobra_gpu.backend.blocks import Array, Block, Csr, Weights
+from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, concatenate
 
 # A tile needs this many cells to pay for reading the other factor, or for adding to a genes x genes result.
 TILE_CELLS, SQUARE_TILE_CELLS = 64, 1024
@@ -159,6 +159,14 @@ class Backend(ABC):
         if isinstance(block, Csr):
             return self.take_sparse_genes(block, position, genes.shape[0])
         return self.contiguous(self.xp.take(block, genes, axis=1))
+
+    def joined(self, blocks: Sequence[Block]) -> Block:
+        """Blocks of one kind, top to bottom."""
+        return concatenate(self.xp, blocks, self.concat)
+
+    def concat(self, arrays: Sequence[Array]) -> Array:
+        """A new array of the arrays' rows."""
+        return self.xp.concat(arrays)
 
     def to_float64(self, block: Block) -> Block:
         return self.with_values(block, self.asarray(self.stored(block)[0], "float64"))

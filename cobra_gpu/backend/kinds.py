@@ -49,16 +49,25 @@ def sparse_like(X: Any, block: Csr, *, share: bool = False) -> Any:
     family = "array" if isinstance(X, getattr(module, "sparray", ())) else "matrix"
     indptr = block.indptr.astype(np.int32) if block.data.shape[0] < 2**31 else block.indptr
     result = getattr(module, f"csr_{family}")((block.data, block.indices, indptr), shape=block.shape)
+    if layout == "csc" and module is scipy.sparse:
+        from cobra_gpu.backend.host_layouts import by_columns  # it loads numba
+
+        result = by_columns(result)
     result = result.asformat(layout)
     if not is_sparse(X) or X.format != layout:
         return result
     if share and (X.shape, X.nnz) == (result.shape, result.nnz) and _is_settled(X, result):
         result.indices, result.indptr = X.indices, X.indptr
     elif np.may_share_memory(result.indices, X.indices):  # NumPy hands CuPy arrays over to CuPy
-        result.indices = result.indices.copy()
+        result.indices = home_of(X).concat([result.indices])
     return result
 
 
 def _is_settled(X: Any, result: Any) -> bool:
     same = np.may_share_memory(result.indices, X.indices) or (result.indices == X.indices).all()
-    return bool(same and X.has_canonical_format and result.data.all())
+    if not home_of(X).is_host:
+        return bool(same and X.has_canonical_format and result.data.all())
+    from cobra_gpu.backend.host_layouts import has_zeros, inspect
+
+    size = X.shape[1 if X.format == "csr" else 0]
+    return bool(same) and inspect(X.indices, X.indptr, size)[0] and not has_zeros(result.data)

@@ -6,11 +6,13 @@ threads, Dask's included, and after a fork.
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
@@ -29,12 +31,19 @@ def thread_count() -> int:
     return min([_quota(), *counts])
 
 
+def free_threads() -> int:
+    """The threads that can share some work. Within a piece it is one, since waiting for others could deadlock."""
+    return 1 if getattr(_thread, "has_piece", False) else thread_count()
+
+
+def piece_count(n_rows: int, n_values: int) -> int:
+    wanted = min(n_rows, n_values // VALUES_PER_THREAD)
+    return min(wanted, free_threads()) if wanted > 1 else 1
+
+
 def in_pieces(work: Callable[[int, int], T], n_rows: int, n_values: int) -> list[T]:
     """Call ``work(start, stop)`` on equal runs of rows, one per thread, and return the results in order."""
-    n_pieces = min(n_rows, n_values // VALUES_PER_THREAD)
-    if n_pieces > 1:
-        n_pieces = min(n_pieces, thread_count())
-    if n_pieces <= 1 or getattr(_thread, "has_piece", False):  # pieces that waited for pieces could deadlock
+    if (n_pieces := piece_count(n_rows, n_values)) == 1:
         return [work(0, n_rows)]
 
     def piece(start: int, stop: int) -> T:
@@ -50,6 +59,47 @@ def in_pieces(work: Callable[[int, int], T], n_rows: int, n_values: int) -> list
         return [piece(*first), *(future.result() for future in futures)]
     finally:
         wait(futures)
+
+
+def add_up(out: Any, tables: Sequence[Any]) -> None:
+    """Add the tables to `out` in order, each thread a run of the rows."""
+
+    def piece(start: int, stop: int) -> None:
+        for table in tables:
+            out[start:stop] += table[start:stop]
+
+    in_pieces(piece, len(out), out.size * len(tables))
+
+
+class _BlasLimit:
+    """The limit holds for the whole process, so the first to enter sets it and the last to leave lifts it."""
+
+    def __init__(self) -> None:
+        self._libraries = ThreadpoolController().select(user_api="blas")
+        self._lock, self._inside = threading.Lock(), 0
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._inside:
+                self._limit = self._libraries.limit(limits=1)
+            self._inside += 1
+
+    def __exit__(self, *_: Any) -> None:
+        with self._lock:
+            self._inside -= 1
+            if not self._inside:
+                self._limit.restore_original_limits()
+
+
+_limits: dict[int, _BlasLimit] = {}  # by process: a forked child may inherit a lock that is held
+
+
+def quiet_blas() -> _BlasLimit:
+    """The context in which BLAS has one thread. It may be nested, and entered from several threads.
+
+    After each product BLAS's threads spin for a while, which halves the speed of a kernel that follows.
+    """
+    return _limits.get(os.getpid()) or _limits.setdefault(os.getpid(), _BlasLimit())
 
 
 @cache

@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
+from math import ceil, prod
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend import Array, Backend, Block
-from cobra_gpu.backend.blocks import concatenate, map_arrays, take_cells
+from cobra_gpu.backend import Array, Backend, Block, threads
+from cobra_gpu.backend.blocks import map_arrays, take_cells
 from cobra_gpu.backend.kinds import sparse_like
 from cobra_gpu.matrices import room
 from cobra_gpu.matrices.matrix import Matrix
@@ -20,10 +21,13 @@ from cobra_gpu.matrices.step import Step
 from cobra_gpu.matrices.uploads import Uploads
 
 T = TypeVar("T")
+Blocks = Iterator[tuple[int, int, Block]]
 Progress = Callable[[str, int, int], None]
 """Told the primitive of the current pass, the rows done, and the rows in all."""
 
 FULL = 0.15  # from this share of stored values, CSC is quicker made dense once than turned into rows in each pass
+SHARE_PIECES = 2  # a thread's share holds this many of the least pieces that are worth a thread
+TABLE_COST = 2  # the threads' tables together have at most one entry for so many values
 CACHE_BYTES = 1 << 29
 """The most that `cached` keeps on the host. On a GPU it takes up to a quarter of the free memory."""
 
@@ -50,16 +54,21 @@ class LocalMatrix(Matrix):
         return LocalMatrix(source=source, backend=backend, shape=source.shape, dtype=source.dtype, **options)
 
     def reduce(self, step: Step, shape: tuple[int, ...]) -> Array:
-        total = self.backend.zeros(shape)
-        for start, stop, block in self._blocks(step.primitive.__name__):
-            step.rows(start, stop)(block, total)
+        def total_of(blocks: Blocks) -> Array:
+            total = self.backend.zeros(shape)
+            for start, stop, block in blocks:
+                step.rows(start, stop)(block, total)
+            return total
+
+        total, *others = self._pass(step.primitive.__name__, self.steps, total_of, prod(shape))
+        if others:
+            threads.add_up(total, others)
         return total
 
     def per_row(self, step: Step, width: int) -> Array:
-        rows = self.backend.empty((self.shape[0], width))
-        for start, stop, block in self._blocks(step.primitive.__name__):
-            step.rows(start, stop)(block, rows[start:stop, :])
-        return rows
+        return self._fill(
+            step.primitive.__name__, self.steps, step, self.backend.empty((self.shape[0], width))
+        )
 
     def cells(self, index: NDArray[Any]) -> Matrix:
         return self._holding(self.gather(index))
@@ -80,7 +89,7 @@ class LocalMatrix(Matrix):
             return pick_there(part) if pick_there else part
 
         parts = ahead(fetch, runs) if self.source.on_disk and place.is_host else map(fetch, runs)
-        block = concatenate(place.xp, [part for *_, part in self._reported("gather", runs, parts)])
+        block = place.joined([part for *_, part in self._reported("gather", runs, parts)])
         if place is not backend:
             block = map_arrays(lambda array: backend.asarray(place.to_host(array)), block)
         cells, steps = backend.asarray(index, "int64"), self.steps[1:] if pick_there else self.steps
@@ -98,7 +107,7 @@ class LocalMatrix(Matrix):
         if size > (min(budget, CACHE_BYTES) if self.backend.is_host else budget):
             return self
         blocks = self._blocks_to_join("cache")
-        joined = concatenate(self.backend.xp, blocks)
+        joined = self.backend.joined(blocks)
         return replace(self._holding(joined), cell_names=self.cell_names)
 
     def into_result(self) -> Matrix:
@@ -111,6 +120,9 @@ class LocalMatrix(Matrix):
             and source.n_values > FULL * np.prod(self.shape)
         ):
             result = source.to_dense()
+        elif source.is_dense and source.copies and not (self.steps or source.on_disk):
+            self.require_room()
+            result = source.read(0, self.shape[0])
         elif source.is_dense and (self.steps or source.copies):
             result = self.collect()
         else:
@@ -128,20 +140,16 @@ class LocalMatrix(Matrix):
             return sparse_like(self.container, self._sparse_result())
         result = room.allocate(home, self.shape, self.dtype) if self.result is None else self.result
         if home is self.backend and self.steps and self.steps[-1].takes_out:
-            *earlier, last = self.steps
-            for start, stop, block in self._blocks("collect", earlier):
-                last.rows(start, stop)(block, result[start:stop, :])
-        elif home is self.backend:
-            for start, stop, block in self._blocks("collect"):
-                home.widen(block, 0, result[start:stop, :])
-        else:
+            return self._fill("collect", self.steps[:-1], self.steps[-1], result)
+        if home is self.backend:
+            return self._fill("collect", self.steps, Step(home.widen, shared=(0,)), result)
 
-            def store(start: int, block: Array) -> None:
-                with home.active():
-                    result[start : start + len(block), :] = home.asarray(block)
-                    home.synchronize()
+        def store(start: int, block: Array) -> None:
+            with home.active():
+                result[start : start + len(block), :] = home.asarray(block)
+                home.synchronize()
 
-            self.write(store)
+        self.write(store)
         return result
 
     def snapshot(self) -> tuple[Any, Matrix]:
@@ -155,7 +163,7 @@ class LocalMatrix(Matrix):
 
     def write(self, sink: Callable[[int, Any], None]) -> None:
         with behind(lambda start, block: sink(start, map_arrays(self.backend.download, block))) as hand_over:
-            for start, _, block in self._blocks("write", keep=False):
+            for start, _, block in self._blocks("write", self.steps, self._runs(self.steps), keep=False):
                 self.backend.synchronize()
                 hand_over(start, block)
 
@@ -169,12 +177,48 @@ class LocalMatrix(Matrix):
     def _is_on_cpu(self) -> bool:
         return self.source.home is self.backend and self.backend.is_host
 
+    def _pass(
+        self, name: str, steps: Sequence[Step], work: Callable[[Blocks], T], table_size: int = 0
+    ) -> list[T]:
+        """Give `work` the blocks after the steps, and return its results.
+
+        For large data in the host's memory, each thread takes a share of the rows through every step, so that nothing
+        is left to one thread. Otherwise, or if a table per thread would be too large, the primitives split each block.
+        """
+        source, dense = self.source, self.source.is_dense or any(step.densifies for step in steps)
+        n_values = prod(source.shape) if dense else source.n_values
+        n_shares = threads.piece_count(self.shape[0], n_values // SHARE_PIECES)
+        is_shared = self._is_on_cpu and not (source.on_disk or self.progress)
+        if (
+            not is_shared
+            or n_shares < threads.thread_count()
+            or n_shares * table_size * TABLE_COST > n_values
+        ):
+            return [work(self._blocks(name, steps, self._runs(steps)))]
+        per_share = ceil(
+            n_values / self._block_values(steps)
+        )  # the blocks that all threads would have shared
+        runs = list(
+            pairwise(source.bounds(ceil(n_values / (per_share * n_shares)) + source.shape[1], dense=dense))
+        )
+        with threads.quiet_blas():
+            return threads.in_pieces(
+                lambda *cut: work(self._blocks(name, steps, runs[slice(*cut)])), len(runs), n_values
+            )
+
+    def _fill(self, name: str, steps: Sequence[Step], last: Step, out: Array) -> Array:
+        def fill(blocks: Blocks) -> None:
+            for start, stop, block in blocks:
+                last.rows(start, stop)(block, out[start:stop, :])
+
+        self._pass(name, steps, fill)
+        return out
+
     def _blocks(
-        self, name: str, steps: Sequence[Step] | None = None, *, keep: bool = True
-    ) -> Iterator[tuple[int, int, Block]]:
+        self, name: str, steps: Sequence[Step], runs: list[tuple[int, int]], *, keep: bool = True
+    ) -> Blocks:
         """Each block after the steps. From a disk or across a bus, the next comes during this one's use."""
-        steps = self.steps if steps is None else steps
-        runs, pick = self._runs(steps), steps[0] if steps and steps[0].on_host else None
+        pick = steps[0] if steps and steps[0].on_host else None
         fetch = partial(self._fetch, pick=pick, keep=keep)
         fetched = ahead(fetch, runs) if self.source.on_disk or self.uploads else map(fetch, runs)
         for start, stop, (block, n_done, is_passing) in self._reported(name, runs, fetched):
@@ -216,18 +260,22 @@ class LocalMatrix(Matrix):
     def _blocks_to_join(self, name: str) -> list[Block]:
         """Sparse rows that keep their genes are as large after the steps as before, so one block spares a copy."""
         if self._is_dense or self.source.copies or self.shape != self.source.shape or not self._is_on_cpu:
-            return [block for *_, block in self._blocks(name)]
+            shares = self._pass(name, self.steps, lambda blocks: [block for *_, block in blocks])
+            return [block for share in shares for block in share]
         return [self._apply(self.steps, self.source.read(0, self.shape[0]))]
 
     def _runs(self, steps: Sequence[Step]) -> list[tuple[int, int]]:
-        resident, dense = self.source.home is self.backend, any(step.densifies for step in steps)
+        dense = any(step.densifies for step in steps)
         if self.uploads:  # every run must lie within a block that an earlier pass may have kept
             cuts = (self.source.bounds(self.uploads.block_values, dense=each) for each in {False, dense})
             return list(pairwise(sorted(set().union(*cuts))))
-        values = self.backend.block_values(resident=resident)
-        if resident and self.source.is_dense and not (steps or self.source.copies):
-            values *= self.backend.view_blocks
-        return list(pairwise(self.source.bounds(values, dense=dense)))
+        return list(pairwise(self.source.bounds(self._block_values(steps), dense=dense)))
+
+    def _block_values(self, steps: Sequence[Step]) -> int:
+        source = self.source
+        resident = source.home is self.backend and not source.on_disk
+        is_view = resident and source.is_dense and not (steps or source.copies)
+        return self.backend.block_values(resident=resident) * (self.backend.view_blocks if is_view else 1)
 
     def _apply(self, steps: Sequence[Step], block: Block) -> Block:
         for step in steps:
@@ -243,13 +291,11 @@ class LocalMatrix(Matrix):
         """Its values are new, but its indices may be the input's."""
         home, backend = self.source.home, self.backend
         if home is not backend:
-            blocks = (block for *_, block in self._blocks("collect"))
-            return concatenate(
-                home.xp, [map_arrays(lambda a: home.asarray(backend.to_host(a)), b) for b in blocks]
-            )
+            blocks = (block for *_, block in self._blocks("collect", self.steps, self._runs(self.steps)))
+            return home.joined([map_arrays(lambda a: home.asarray(backend.to_host(a)), b) for b in blocks])
         first, *rest = self._blocks_to_join("collect")
         if rest:
-            return concatenate(home.xp, [first, *rest])
+            return home.joined([first, *rest])
         data = first.data if self.steps else home.xp.asarray(first.data, copy=True)  # steps make new values
         return replace(first, data=data)
 

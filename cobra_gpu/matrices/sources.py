@@ -1,6 +1,6 @@
 """Where row blocks come from: arrays that can be sliced, in memory, on a GPU or on disk."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -65,10 +65,10 @@ class SparseRows:
     is_dense: bool = False
     trusted: bool = False
     """Whether every row is known to hold valid genes, each at most once."""
-    _tidy: set[tuple[int, int]] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         self.n_values, self.copies = int(self.indptr[-1]), self.on_disk
+        self._is_tidy = np.zeros(self.shape[0], bool)
         _require_offsets(self.indptr, self.shape[0], self.data, self.indices)
 
     def bounds(self, values: int, *, dense: bool) -> list[int]:
@@ -82,11 +82,11 @@ class SparseRows:
             self.home.asarray(self.indptr[start : stop + 1] - first),
             self.shape[1],
         )
-        if self.trusted or (start, stop) in self._tidy:
+        if self.trusted or self._is_tidy[start:stop].all():
             return block
         merged = _host_layouts().tidy(block)
         if merged is block:
-            self._tidy.add((start, stop))
+            self._is_tidy[start:stop] = True
         return merged
 
 

@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import cobra_gpu as cg
 from cobra_gpu.backend import cpu, threads
+from cobra_gpu.matrices import open_matrix
 from tests import oracles
 from tests.backend import test_primitives as primitives
 
@@ -20,7 +22,7 @@ from tests.backend import test_primitives as primitives
 def split(monkeypatch):
     """Make the kernels use a number of threads, however small the input and the machine."""
     monkeypatch.setattr(threads, "VALUES_PER_THREAD", 1)
-    monkeypatch.setattr("cobra_gpu.backend.cpu_backend.CACHED_ENTRIES", 200)
+    monkeypatch.setattr("cobra_gpu.backend.cpu_products.MOST_TILE_CELLS", 30)
     return lambda count: monkeypatch.setattr(threads, "thread_count", lambda: count)
 
 
@@ -33,7 +35,7 @@ def data():
 @pytest.mark.parametrize("count", [2, 7, 100])
 @pytest.mark.parametrize("sparse", [False, True])
 @pytest.mark.parametrize(
-    "name", ["add_sums", "subtract", "survey", "log1p", "products", "taking_and_joining"]
+    "name", ["add_sums", "subtract", "sparse_weights", "survey", "log1p", "products", "taking_and_joining"]
 )
 def test_any_thread_count(split, count, sparse, name):
     split(count)
@@ -93,3 +95,27 @@ corrected = cg.correct(scipy.sparse.csr_array(X), batch, np.zeros(40))
 np.testing.assert_allclose(corrected, X + 1 - 2 * batch[:, None], atol=1e-12)
 """
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"NUMBA_DISABLE_JIT": "1"}, check=True)
+
+
+@pytest.mark.parametrize("store", [np.array, np.asfortranarray, sp.csr_array, sp.csc_array])
+def test_threads_that_share_a_pass_give_what_one_does(split, monkeypatch, store):
+    rng = np.random.default_rng(0)
+    X = rng.poisson(rng.random(150) ** 8, (900, 150)).astype(np.float64)  # a few common genes, and many rare
+    logs, genes = np.log1p(X), rng.permutation(150)[:100]
+    split(3)
+    monkeypatch.setattr("cobra_gpu.backend.cpu_backend.THREAD_VALUES", 2_000)
+    monkeypatch.setattr("cobra_gpu.matrices.local.TABLE_COST", 0)
+    with open_matrix(store(X)) as matrix:
+        values = matrix.log1p(np.ones(900))
+        oracles.assert_near(values.gram(), logs.T @ logs, 1e-13)
+        oracles.assert_near(values.genes(genes).matmul(np.eye(100)), logs[:, genes], 1e-15)
+        for picked, expected in [(values, logs), (values.genes(genes), logs[:, genes])]:
+            oracles.assert_near(oracles.dense(picked.collect()), expected, 1e-15)
+        oracles.assert_near(matrix.into_result().minus(np.ones((1, 1, 150))).collect(), X - 1, 0)
+
+
+def test_the_logarithm_is_numpys_over_the_whole_range():
+    rng = np.random.default_rng(0)
+    X = np.vstack([np.exp(rng.uniform(-700, 700, (20, 500))), -rng.random((5, 500)), np.arange(500.0)])
+    with open_matrix(X) as matrix:
+        np.testing.assert_allclose(matrix.log1p(np.ones(len(X))).collect(), np.log1p(X), rtol=1e-15)
