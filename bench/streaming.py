@@ -2,7 +2,8 @@
 
     python -m bench.streaming FOLDER [correct] [zarr] [layouts] [growth] [offsets] [atlas] [counts]
 
-The simulated inputs stay in FOLDER for the next run: 2 GB, and 11 GB for `atlas`. Outputs need up to 13 GB more.
+The simulated inputs stay in FOLDER for the next run: 2 GB, and 11 GB for `atlas`. Outputs need up to 13 GB more,
+and 26 GB for `offsets`.
 """
 
 import argparse
@@ -130,7 +131,7 @@ def offsets(folder: Path) -> None:
     tile, out = cg.datasets.atlas(10_000, 2_000, n_types=4, density=0.97), folder / "out.h5ad"
     times = 2**31 // tile.X.nnz + 2
     source = large_files.repeated(folder / "repeated.h5ad", tile, times)
-    usage = command("correct", source, out, *LABELLED, "--normalize", "none")
+    usage = command("correct", source, out, *LABELLED, "--normalize", "none", "--no-keep-raw")
     expected = cg.correct(tile.X, tile.obs["batch"], tile.obs["cell_type"])
     with h5py.File(out) as file:
         worst = max(

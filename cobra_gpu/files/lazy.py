@@ -20,7 +20,7 @@ from cobra_gpu.matrices.sources import DenseRows, SparseRows
 from cobra_gpu.matrices.transposed import Scratch, transposed
 
 CHUNK = 1 << 22  # values, once dense
-WIDE = 8_000  # genes from which a sparse chunk has so few rows that its fixed costs show
+WIDE = 8_000  # genes. A sparse chunk has twice the rows of a dense one, and from here four times
 ARRAYS = (h5py.Dataset, zarr.Array)
 
 
@@ -40,7 +40,7 @@ class LazyArrays:
             rows, shape = self._sparse_rows(stored := ad.io.sparse_dataset(node)), stored.shape
             meta = csr_matrix((0, 0), dtype=stored.dtype)
             height = CHUNK // (shape[1] or 1) or 1
-            starts = [*range(0, shape[0] or 1, height * (4 if shape[1] > WIDE else 1)), shape[0]]
+            starts = [*range(0, shape[0] or 1, height * (4 if shape[1] > WIDE else 2)), shape[0]]
         else:
             return None
         self.nodes[key := f"file-{uuid4().hex}"], rows = node, reading(name)(rows)

@@ -16,6 +16,7 @@ import dask.array
 import h5py
 import numpy as np
 import zarr
+from scipy.sparse import csr_matrix
 
 from cobra_gpu.files.destination import Destination
 from cobra_gpu.files.lazy import ARRAYS, CHUNK, LazyArrays
@@ -65,27 +66,36 @@ class Writer:
         rows, is_zarr, (height, width) = ChunkRows(array, array.dtype), self.destination.is_zarr, array.shape
         layout: dict[str, Any] = {"compression": "gzip", "compression_opts": 1} if self.compress else {}
         layout = {"compressors": "auto" if self.compress else None} if is_zarr else layout
-        if rows.is_dense:
-            if layout:
-                layout["chunks"] = min(height, (CHUNK if is_zarr else PIECE) // width or 1), width
-            create = group.create_array if is_zarr else group.create_dataset
-            stored = create(key, shape=array.shape, dtype=array.dtype.newbyteorder("="), **layout)
-            stored.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
-        else:
+
+        def blocks() -> Iterator[tuple[int, Any]]:
+            for number, block in enumerate(ahead(rows.chunk, range(array.numblocks[0]))):
+                yield rows.starts[number], block
+                self.progress("write", rows.starts[number + 1], height)
+
+        if not rows.is_dense:
             layout |= {"chunks": (int(np.clip(array.size, 1, PIECE)),), "indptr_dtype": np.int64}
-            empty = type(array._meta)((0, width), dtype=array.dtype)
-            ad.io.write_elem(group, key, empty, dataset_kwargs=layout)
+            layout |= {} if is_zarr else {"fill_time": "never"}
+            ad.io.write_elem(group, key, csr_matrix((0, width), dtype=array.dtype), dataset_kwargs=layout)
             stored = ad.io.sparse_dataset(group[key])
-        for number, block in enumerate(ahead(rows.chunk, range(array.numblocks[0]))):
-            if rows.is_dense:
-                stored[rows.starts[number] : rows.starts[number + 1]] = block
-            else:
+            for _, block in blocks():
                 stored.append(block)
-            self.progress("write", rows.starts[number + 1], height)
-        if not rows.is_dense and (offsets := stored.group["indptr"][...])[-1] < 2**31:
-            ad.io.write_elem(
-                stored.group, "indptr", offsets.astype(np.int32)
-            )  # SciPy wants the type of `indices`
+            if (offsets := stored.group["indptr"][...])[-1] < 2**31:  # SciPy wants the type of `indices`
+                ad.io.write_elem(stored.group, "indptr", offsets.astype(np.int32))
+            return
+        chunks = min(height, (CHUNK if is_zarr else PIECE) // width or 1), width
+        create, dtype = group.create_array if is_zarr else group.create_dataset, array.dtype.newbyteorder("=")
+        stored = create(key, shape=array.shape, dtype=dtype, chunks=chunks if layout else None, **layout)
+        stored.attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+        if layout:
+            for start, block in blocks():
+                stored[start : start + len(block)] = block
+            return
+        stored[0, 0] = 0  # allots its place in the file
+        with open(
+            stored.file.filename, "r+b"
+        ) as file:  # h5py's lock would stall the reader during each write
+            file.seek(stored.id.get_offset())
+            file.writelines(np.ascontiguousarray(block, dtype).data for _, block in blocks())
 
     def _is_portable(self, node: Any) -> bool:
         """Whether its bytes can be copied. Virtual and external arrays only point to their values."""
@@ -122,12 +132,12 @@ class Writer:
 
 def _copy(node: Any, group: Any, key: str) -> None:
     if isinstance(node, h5py.HLObject):
-        return group.copy(node, key, expand_soft=True, expand_external=True)
+        group.copy(node, key, expand_soft=True, expand_external=True)
+        return
     source, target = Path(node.store.root, node.path), Path(group.store.root, group.path, key)
     for file in filter(Path.is_file, source.rglob("*")):  # not copytree, which would copy "read-only" too
         (new := target / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, new)
-    return None
 
 
 @contextmanager
