@@ -122,14 +122,18 @@ def compare(
         *labels.clusters,
         *labels.covariates,
     ]
+    if controls is not None:
+        thirds = pd.qcut(pd.Series(controls[:, 0], cells).rank(method="first"), 3, ["low", "middle", "high"])
+        shown.append(thirds.rename("controls' PC 1"))
     expression = None if values is None else pd.DataFrame(values, columns=adata.var_names[genes], copy=False)
+    table = score_table(first, second, labels, controls, seed)
     return Comparison(
-        score_table(first, second, labels, controls, seed),
+        table,
         cell_type_table(first.points, second.points, labels),
         pd.DataFrame({each.name: each for each in shown}, labels.batch.index),
         first.points,
         second.points,
-        judge(expression, first, second, labels),
+        judge(expression, first, second, labels, table),
     )
 
 

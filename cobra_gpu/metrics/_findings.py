@@ -11,7 +11,7 @@ from cobra_gpu.metrics._populations import Populations
 
 Kind: TypeAlias = Literal["mixed", "own", "undecided", "unproven", "unmixed", "merged"]
 
-ALIKE, UNLIKE = 0.5, 0.3
+ALIKE, UNLIKE = 0.5, 0.35
 """Cosines above the first speak for the same cells, and those below the second against."""
 AGAINST_LABELS = 0.6
 """It takes more to overrule labels that differ, as they do where they are clusters of the uncorrected data."""
@@ -19,7 +19,7 @@ CONTINUES = 0.8
 OVERLAPPING = 2.5
 """Groups with a smaller separation form one cloud."""
 MINOR = 0.25
-"""A population is not lost by taking in one that is less than this share of its size."""
+"""A population is neither mixed nor lost by taking in one of less than this share of its size."""
 MOST_COMPARED = 6
 """The partners, largest first, that one population is compared with."""
 
@@ -49,32 +49,35 @@ class Examination:
         self._same_batch = batch[:, None] == batch
         self.comparable = ~self._same_batch & (condition[:, None] == condition)
         self.contacts = tuple(contacts(stage.nearest, members) for stage in (before, after))
-        self._met = self.comparable & (self.contacts[1] >= APART)
         self._gap, gap_after = (separations(stage.points, members) for stage in (before, after))
         self._overlap = gap_after < OVERLAPPING
         self._joined = self._overlap & (self._gap >= np.maximum(2 * gap_after, OVERLAPPING))
-        self._joined &= populations.sizes >= MINOR * populations.sizes[:, None]
+        self._met = self.comparable & (self.contacts[1] >= np.where(self._overlap, APART, 2 * APART))
+        is_major = populations.sizes >= MINOR * populations.sizes[:, None]
+        self._joined, self._well_met = self._joined & is_major, self._met & is_major
         self._shared_labels = _overlaps(cell_type, members)
 
     def finding(self, p: int) -> Finding:
         return self._merged_within(p) or self._merged_across(p) or self._mixing(p)
 
     def _mixing(self, p: int) -> Finding:
-        populations, met = self._populations, np.flatnonzero(self._met[p])
-        candidates = self.comparable[p] & ~np.isin(populations.sample, populations.sample[met])
-        sizes = np.bincount(populations.sample[candidates], populations.sizes[candidates])
+        """A population is at fault where it lies apart from most of the other samples that hold its like."""
+        populations, sample = self._populations, self._populations.sample
+        candidates = self.comparable[p] & ~np.isin(sample, sample[self._well_met[p]])
+        sizes = np.bincount(sample[candidates], populations.sizes[candidates])
         unmet = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        # A counterpart that has mixed with another population of this batch belongs to that one.
-        ours = populations.sample == populations.sample[p]
-        counterparts = [populations.counterpart(p, sample) for sample in unmet[:MOST_COMPARED]]
-        answers = {q: self._are_same(p, q) for q in counterparts if not self._met[q, ours].any()}
-        n_samples_met = len(np.unique(populations.sample[met]))
+        counterparts = [populations.counterpart(p, each) for each in unmet[:MOST_COMPARED]]
+        # A counterpart that has mixed with another population of this sample belongs to that one.
+        free = [
+            q for q in counterparts if not (self._met[p, q] or self._well_met[q, sample == sample[p]].any())
+        ]
+        answers, n_met = {q: self._are_same(p, q) for q in free}, len(np.unique(sample[self._well_met[p]]))
         kinds: dict[Kind, bool | None] = {"unmixed": True, "undecided": None}
         for kind, answer in kinds.items():
             others = [q for q in answers if answers[q] is answer]
-            if len(others) * len(unmet) > n_samples_met * len(counterparts):
-                return Finding(kind, np.array(others))  # apart from most of the other samples that hold it
-        return Finding("mixed" if len(met) else "own", met)
+            if len(others) * len(unmet) > n_met * len(counterparts):
+                return Finding(kind, np.array(others))
+        return Finding("mixed" if self._met[p].any() else "own", np.flatnonzero(self._met[p]))
 
     def _merged_within(self, p: int) -> Finding | None:
         """With populations of its own batch, which no batch effect had set apart."""
@@ -117,7 +120,7 @@ class Examination:
             return True
         if labels >= 1 / 2:  # where the type has mixed elsewhere, these may be states that one batch lacks
             kin = self._shared_labels[p] >= 1 / 2
-            return not self._met[
+            return not self._well_met[
                 np.ix_(*(kin & (populations.sample == populations.sample[e]) for e in (p, q)))
             ].any()
         return False if labels < 1 / 2 or self._are_unlike(p, q) else None

@@ -100,14 +100,14 @@ class Populations:
             return None
         x = self._values[self.members[p][:: -(-self.sizes[p] // MOST_CELLS)]]
         # Depth moves all genes together in any population, and a few extreme cells would decide the rest.
-        depth = np.linalg.qr(np.stack([np.ones_like(x[:, 0]), x.sum(axis=1)], axis=1))[0]
-        x = normalize(x - depth @ (depth.T @ x))
-        x, n = x - x.mean(axis=0), len(x)
+        basis = np.linalg.qr(np.stack([np.ones_like(x[:, 0]), x.sum(axis=1)], axis=1), "complete")[0]
+        x = normalize(x - basis[:, :2] @ (basis[:, :2].T @ x))
+        x, n = basis[:, 2:].T @ x, len(x) - 2  # unlike residuals, these rows are uncorrelated
         squares = np.square(x, dtype=np.float64)
         variances = squares.mean(axis=0)
-        # The variance of the product of two different cells is the sum of all the squared covariances.
+        # The mean squared product of two different cells is the sum of all the squared covariances.
         diagonal = (n**2 * variances @ variances - np.vdot(squares, squares)) / (n * (n - 1))
-        strength = float((x @ x.T)[np.triu_indices(n, 1)].var(dtype=np.float64) - diagonal)
+        strength = float(np.mean((x @ x.T)[np.triu_indices(n, 1)] ** 2) - diagonal)
         return Covariance(x, variances, strength) if strength * n > CLEAR * diagonal else None
 
     def _components_of(self, p: int) -> Floats:

@@ -9,6 +9,7 @@ from cobra_gpu.metrics._embedding import ari, asw, batch_asw, pcr
 from cobra_gpu.metrics._groups import NEIGHBOURS, Floats, Stage, members_of, neighbours
 from cobra_gpu.metrics.labels import Labels, codes
 
+CONTROLS = "variance that the controls predict"
 SMALLEST_GROUP = 20
 """A silhouette takes the nearest other batch, and among tiny groups one is near by chance. With them, batch ASW
 is higher for mixed batches than for separate ones."""
@@ -30,7 +31,7 @@ def score_table(
     )
     if controls is not None:
         for name, stage in stages.items():
-            unwanted[name]["variance that the controls predict"] = _predicted(stage.points, controls)
+            unwanted[name][CONTROLS] = _predicted(stage.points, controls)
     table = pd.DataFrame({name: unwanted[name] | biology.get(name, {}) for name in unwanted}, dtype=float)
     table["better"] = np.where(table.index.isin(unwanted["after"]), "lower", "higher")
     return table.dropna(subset=["before", "after"], how="all")

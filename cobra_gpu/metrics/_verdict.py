@@ -12,6 +12,7 @@ from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.metrics._findings import Examination
 from cobra_gpu.metrics._groups import SMALLEST, Cells, Stage, members_of
 from cobra_gpu.metrics._populations import Populations
+from cobra_gpu.metrics._tables import CONTROLS
 from cobra_gpu.metrics.labels import Labels, codes
 
 Outcome: TypeAlias = Literal["worked", "partly worked", "unclear", "failed"]
@@ -22,17 +23,20 @@ MOST_DETAILS = 6
 MARKERS = 3
 COLUMNS = ["batch", "cells", "markers", "n_cells", "finding", "others", "before", "after"]
 FINDINGS = {  # what is said of a share of the cells, and of one population
-    "unmixed": ("were left apart from their like in other batches", "left apart from their like in"),
-    "merged": ("were merged with cells of another kind", "merged with"),
+    "unmixed": (
+        "did not mix with their counterparts in other batches",
+        "did not mix with their counterparts in",
+    ),
+    "merged": ("were merged with cells of another kind", "were merged with"),
     "undecided": (
-        "lie apart from other batches, and the data cannot tell whether that is biology",
-        "possibly left apart from their like in",
+        "lie apart from other batches, which may be biology or a batch effect",
+        "lie apart from what may be their counterparts in",
     ),
     "unproven": (
-        "were merged with distinct cells, and the data cannot tell whether those are their like",
-        "merged, perhaps wrongly, with",
+        "were merged with distinct cells that may or may not be their counterparts",
+        "were merged, perhaps wrongly, with",
     ),
-    "own": ("have no like in another batch, and were kept apart", ""),
+    "own": ("have no counterpart in another batch, and were kept apart", ""),
 }
 FAULTS, DOUBTS = ["unmixed", "merged"], ["undecided", "unproven"]
 
@@ -54,7 +58,7 @@ class Verdict:
         A row for each: its ``batch``, the label of its ``cells``, its ``markers``, ``n_cells``, the ``finding``,
         the ``others`` that it concerns, and its mixing with other batches ``before`` and ``after``, from 0 to 1.
     cells
-        Each scored cell's finding, by position: "mixed", "own" (no other batch has its like), "unmixed",
+        Each scored cell's finding, by position: "mixed", "own" (it has no counterpart), "unmixed",
         "merged" (with cells of another kind), "undecided" (perhaps unmixed) or "unproven" (perhaps merged
         wrongly). It is missing for stray cells.
     """
@@ -69,7 +73,9 @@ class Verdict:
         return "\n".join([self.summary, *(f"- {line}" for line in self.details)])
 
 
-def judge(expression: pd.DataFrame | None, before: Stage, after: Stage, labels: Labels) -> Verdict:
+def judge(
+    expression: pd.DataFrame | None, before: Stage, after: Stage, labels: Labels, scores: pd.DataFrame
+) -> Verdict:
     """`expression` holds the uncorrected cells x genes, unless there is only an embedding."""
     batch, condition, cell_type = codes(labels.batch), labels.condition, codes(labels.cell_type)
     if labels.cell_type.name == PSEUDO:  # the correction's own clusters are no evidence
@@ -86,7 +92,7 @@ def judge(expression: pd.DataFrame | None, before: Stage, after: Stage, labels: 
         findings[cells] = finding
     by_cell = pd.Series(pd.Categorical(findings, ["mixed", *FINDINGS]), labels.batch.index, name="finding")
     table = table.sort_values("n_cells", ascending=False, kind="stable", ignore_index=True)
-    outcome, summary = _conclusion(by_cell, labels.batch)
+    outcome, summary = _conclusion(by_cell, labels.batch, scores)
     return Verdict(outcome, summary, _details(table, has_batches=bool(labels.keys)), table, by_cell)
 
 
@@ -103,7 +109,10 @@ def _table(
     populations: Populations, examination: Examination, expression: pd.DataFrame | None, labels: Labels
 ) -> pd.DataFrame:
     batches = labels.batch.iloc[populations.first_cells].tolist()
-    names = [_name(labels.cell_type.iloc[cells]) for cells in populations.members]
+    names = [
+        _name(codes(labels.cell_type)[cells], labels.cell_type.cat.categories)
+        for cells in populations.members
+    ]
     markers = [""] * len(names) if expression is None else _markers(expression, populations.members)
     rows = []
     for p, size in enumerate(populations.sizes):
@@ -124,10 +133,11 @@ def _table(
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _name(cell_type: pd.Series) -> str:
+def _name(cell_type: Cells, levels: pd.Index) -> str:
     """The labels that a third of the labelled cells have, or else the commonest."""
-    shares = cell_type.value_counts(normalize=True)
-    return " and ".join(shares.index[shares >= min(1 / 3, shares.max())]) if cell_type.notna().any() else ""
+    if not (counts := np.bincount(cell_type[cell_type >= 0], minlength=len(levels))).any():
+        return ""
+    return " and ".join(levels[counts >= min(counts.sum() / 3, counts.max())])
 
 
 def _markers(expression: pd.DataFrame, groups: list[Cells]) -> list[str]:
@@ -150,19 +160,21 @@ def _details(table: pd.DataFrame, *, has_batches: bool) -> list[str]:
     for (finding, batch, _), rows in concerns.groupby(["finding", "batch", kind], sort=False):
         first = rows.iloc[0]
         cells = _describe(first["cells"], first["markers"], batch if has_batches else None)
-        lines.append(f"{rows['n_cells'].sum():,} {cells} were {FINDINGS[finding][1]} {first['others']}.")
+        lines.append(f"{rows['n_cells'].sum():,} {cells} {FINDINGS[finding][1]} {first['others']}.")
     rest = len(lines) - MOST_DETAILS
     return lines[:MOST_DETAILS] + [f"Other populations at fault or in doubt: {rest:,}."] * (rest > 0)
 
 
-def _conclusion(findings: pd.Series, batch: pd.Series) -> tuple[Outcome, str]:
+def _conclusion(findings: pd.Series, batch: pd.Series, scores: pd.DataFrame) -> tuple[Outcome, str]:
     shares = findings.value_counts() / len(findings)
 
     def sentences(kinds: list[str]) -> str:
         said = []
         for kind in (kind for kind in kinds if shares[kind]):
             counts = batch[findings == kind].value_counts()
-            where = f", in {listing(map(repr, counts.index[counts > 0]), 4)}," if batch.nunique() > 1 else ""
+            where = (
+                f" (from {listing(map(repr, counts.index[counts > 0]), 4)})" if batch.nunique() > 1 else ""
+            )
             share = f"{shares[kind]:.0%}" if shares[kind] >= 0.01 else "Under 1%"
             said.append(f" {share} of the cells{where} {FINDINGS[kind][0]}.")
         return "".join(said)
@@ -177,10 +189,14 @@ def _conclusion(findings: pd.Series, batch: pd.Series) -> tuple[Outcome, str]:
     if shares[FAULTS].sum():
         return "partly worked", f"The correction partly worked.{sentences(FAULTS)}"
     if batch.nunique() == 1:
-        return (
-            "worked",
-            "The correction worked. With no batches to mix, that means that the populations are still distinct.",
-        )
+        old, new = scores.reindex([CONTROLS]).loc[CONTROLS, ["before", "after"]]
+        if not new < (1 - MUCH) * old:
+            reason = (
+                "There is one batch" if np.isnan(old) else "What the control genes predict has hardly fallen"
+            )
+            return "unclear", f"{unclear} {reason}, and no distinct populations were merged."
+        fall = f"The variance that the control genes predict fell from {old:.1%} to {new:.1%}"
+        return "worked", f"The correction worked. {fall}, and no distinct populations were merged."
     if not shares["mixed"]:
         return (
             "unclear",

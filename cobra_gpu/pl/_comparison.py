@@ -51,7 +51,7 @@ def embeddings(comparison: Comparison, *, layout: Layout = "auto", figure: Figur
         rows.append(("finding", findings, [text for text, _ in shown], [colour for _, colour in shown]))
     order = np.random.default_rng(0).permutation(len(cells))  # so that no level is drawn over the others
     places = [lay_out(points, layout)[order] for points in (comparison.before, comparison.after)]
-    figure, area = canvas(figure, 10.5, 3.9 * len(rows)), np.clip(12_000 / len(cells), 3, 25)
+    figure, area = canvas(figure, 10.5, 3.7 * len(rows)), np.clip(12_000 / len(cells), 3, 25)
     for row, (name, labels, levels, colours) in zip(
         figure.subplots(len(rows), 2, squeeze=False), rows, strict=True
     ):
@@ -59,9 +59,9 @@ def embeddings(comparison: Comparison, *, layout: Layout = "auto", figure: Figur
         for axes, stage, (x, y) in zip(row, ("Before", "After"), map(np.transpose, places), strict=True):
             axes.scatter(x, y, area, dots, linewidths=0, alpha=0.8, rasterized=True)
             open_frame(axes).set(title=f"{stage}, by {plain(name)}", xticks=[], yticks=[])
-            axes.set(xlabel=f"{AXES[layout]} 1", ylabel=f"{AXES[layout]} 2")
         missing = int(labels.isna().any())
         legend(row[1], str(name), levels + ["(none)"] * missing, [*colours, *[MISSING] * missing])
+    figure.axes[-2].set(xlabel=f"{AXES[layout]} 1", ylabel=f"{AXES[layout]} 2")
     return figure
 
 

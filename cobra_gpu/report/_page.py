@@ -104,7 +104,7 @@ def _summary(adata: AnnData, result: Result, labels: Labels, n_scored: int) -> I
         if record.get("n_singletons"):
             facts["Cells left as they were"] = f"{record['n_singletons']:,} (singletons)"
         if result.is_scpls:
-            facts["Removed"] = f"{record['n_confounders']} confounders, beside {record['n_factors']} factors"
+            facts["Factors"] = f"{record['n_confounders']} removed, {record['n_factors']} kept"
         facts["Run by"] = f"cobra_gpu {record['version']}, on {record.get('device', 'cpu')}"
     yield table(pd.Series({name: fact for name, fact in facts.items() if fact}).to_frame(), header=False)
 
@@ -135,9 +135,7 @@ def _design(adata: AnnData, labels: Labels) -> Iterator[str]:
     types = [labels.cell_type] if labels.cell_type.count() else labels.clusters
     if labels.keys and types:
         yield element("h2", "Batches and cell types")
-        yield element(
-            "p", "A batch effect that is estimated from a tiny group is noisy, and an empty group has none."
-        )
+        yield element("p", "A batch effect that is estimated from a tiny group is noisy.")
         names = [key.name for key in labels.keys], types[0].name
         yield picture(pl.group_sizes, adata, *names, alt="The number of cells of each type in each batch")
 

@@ -60,15 +60,25 @@ def test_one_type_left_unmixed_is_named():
     found = verdict(adata, after, label_key="type")
     assert types_found(adata, found, "unmixed") == {"b0B", "b1B"}
     assert str(found).splitlines() == [
-        "The correction failed. 33% of the cells, in 'b0', 'b1', were left apart from their like in other batches.",
-        "- 70 cells labelled 'B' of batch 'b0' were left apart from their like in 'b1'.",
-        "- 70 cells labelled 'B' of batch 'b1' were left apart from their like in 'b0'.",
+        "The correction failed. "
+        "33% of the cells (from 'b0', 'b1') did not mix with their counterparts in other batches.",
+        "- 70 cells labelled 'B' of batch 'b0' did not mix with their counterparts in 'b1'.",
+        "- 70 cells labelled 'B' of batch 'b1' did not mix with their counterparts in 'b0'.",
     ]
     unlabelled = verdict(adata, after)
     assert types_found(adata, unlabelled, "unmixed") == {"b0B", "b1B"}
     cells = adata[(adata.obs["type"] == "B") & (adata.obs["batch"] == "b0")]
     highest = adata.var_names[np.argmax(cells.X.mean(axis=0) - adata.X.mean(axis=0))]
     assert f"70 cells high in {highest}, " in unlabelled.details[0]
+
+
+def test_a_few_cells_that_mixed_do_not_excuse_the_rest():
+    adata = simulated("ABC ABC", shift=1, size=100)
+    few = np.flatnonzero((adata.obs["type"] == "B") & (adata.obs["batch"] == "b1"))[:15]
+    adata.X[few] += 1.5 * np.cos(np.arange(GENES))
+    after = np.where((adata.obs["type"] == "B").to_numpy()[:, None], adata.X, adata.layers["clean"])
+    after[few] = adata.layers["clean"][few] + (adata.X - adata.layers["clean"])[0]
+    assert verdict(adata, after).outcome == "failed"
 
 
 def test_a_small_fault_is_partial():
@@ -135,6 +145,13 @@ def test_a_preserved_covariate_may_set_batches_apart(levels):
     kept = adata.layers["clean"] + effect
     assert verdict(adata, kept, covariates="state").outcome == "worked"
     assert verdict(adata, kept).outcome == "failed"
+
+
+def test_noise_is_not_taken_for_coexpression():
+    adata = cg.datasets.case_control(1200, 500, case_share=0.3, n_types=2)
+    cg.pp.cobra(adata, "batch", label_key="cell_type", covariates="condition")
+    adata.uns["cobra"]["label_key"] = None
+    assert cg.metrics.compare(adata).verdict.outcome == "worked"
 
 
 def test_batches_too_small_to_judge_are_unclear():

@@ -65,7 +65,7 @@ def test_a_neighbour_layout_parts_types_that_two_components_hide(comparison, lay
     dots = figure.axes[1].collections[0]
     nearest = NearestNeighbors(n_neighbors=5).fit(dots.get_offsets()).kneighbors(return_distance=False)
     assert (dots.get_facecolors()[nearest] == dots.get_facecolors()[:, None]).all(axis=2).mean() > 0.95
-    assert figure.axes[1].get_xlabel() == {"quick": "Neighbour layout 1", "umap": "UMAP 1"}[layout]
+    assert figure.axes[-2].get_xlabel() == {"quick": "Neighbour layout 1", "umap": "UMAP 1"}[layout]
 
 
 def test_mixing_puts_the_faults_first():
