@@ -19,6 +19,7 @@ nav:
       - scpls.md
       - evaluation.md
       - differential-expression.md
+      - counts.md
       - claims.md
   - Reference:
       - api.md

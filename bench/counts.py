@@ -1,12 +1,17 @@
-"""The speed of corrected counts and of the tests: ``python -m bench.counts [counts] [combat-seq] [markers] [sums]``.
+"""The speed of corrected counts and of the tests: ``python -m bench.counts [counts] [combat-seq] [markers] [sums] [file]``.
 
-"combat-seq" needs inmoose, and "sums" needs pydeseq2.
+"combat-seq" needs inmoose, "sums" needs pydeseq2, and "file" writes 6 GB to the temporary folder.
 """
 
+import resource
+import subprocess
 import sys
+import tempfile
 import tracemalloc
 import warnings
 from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
 
 import anndata as ad
 import numpy as np
@@ -15,6 +20,7 @@ import scanpy as sc
 
 import cobra_gpu as cg
 from bench.harness import Row, best_of, counts, show
+from bench.large_files import repeated
 
 SHAPE = 100_000, 2_000
 
@@ -57,9 +63,16 @@ def markers() -> Iterator[Row]:
     adata = counts(*SHAPE)
     ours = best_of(lambda: cg.tl.differential_expression(adata, "cell_type", batch_key="batch"))
     cg.pp.normalize(adata, "batch")
-    sc.tl.rank_genes_groups(adata[:2000].copy(), "cell_type", method="t-test")  # compiles its kernels
-    peer = best_of(lambda: sc.tl.rank_genes_groups(adata, "cell_type", method="t-test"), 1, warm_up=False)
-    yield Row("Markers of 12 types", ours, "scanpy's t-test", peer, 1 / 20)
+    for method in ("t-test", "wilcoxon"):
+        peer = partial(sc.tl.rank_genes_groups, groupby="cell_type", method=method)
+        peer(adata[:2000].copy())  # compiles its kernels
+        yield Row(
+            "Markers of 12 types",
+            ours,
+            f"scanpy's {method}",
+            best_of(partial(peer, adata), 1, warm_up=False),
+            1 / 20,
+        )
 
 
 def deseq2(sums: ad.AnnData, key: str, case: str, control: str) -> pd.DataFrame:
@@ -84,7 +97,22 @@ def sums() -> Iterator[Row]:
     yield Row("Summed counts of 40 donors", ours, "sc.get.aggregate and PyDESeq2", peer, 1 / 20)
 
 
+def file() -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        source = repeated(Path(folder, "in.h5ad"), counts(4900, 17_000, density=0.05, n_batches=40), 170)
+        options = [source, Path(folder, "out.h5ad"), "--batch", "batch", "--label", "cell_type", "--quiet"]
+        subprocess.run([sys.executable, "-m", "cobra_gpu", "counts", *options], check=True)
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+    yield Row("Peak memory in GB, 833,000 x 17,000 from file to file", peak, "The goal", 2, 1)
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    parts = {"counts": corrected_counts, "combat-seq": combat_seq, "markers": markers, "sums": sums}
+    parts = {
+        "counts": corrected_counts,
+        "combat-seq": combat_seq,
+        "markers": markers,
+        "sums": sums,
+        "file": file,
+    }
     show(row for name in sys.argv[1:] or parts for row in parts[name]())
