@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from cobra_gpu.methods.pipeline.estimator import Cobra, correct
     from cobra_gpu.methods.scpls.estimator import ScPLS
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Cobra", "ScPLS", "correct", "datasets", "metrics", "pl", "pp", "report", "tl"]
 
 _DEFINED_IN = {

@@ -15,8 +15,10 @@ Column: TypeAlias = ArrayLike | pd.Series | pd.Categorical
 FEW_LEVELS = 12  # up to this many, numbers that are stored as text or as categories are a factor's levels
 NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 DATES = ("datetime", "datetime64", "date")
-NUMBER_AS_TEXT = r"\s*[-+<>]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?\s*%?\s*"
-DATE_AS_TEXT = r"\s*\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}([T ].*)?"
+NUMBER_AS_TEXT = (
+    r"\s*[-+<>]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?([\s-]*[^\W\d_][^\d]*|\s*%?\s*)"  # perhaps with a unit
+)
+DATE_AS_TEXT = r"\s*\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}([T ].*)?"
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ def renumber(codes: NDArray[Any], n_codes: int) -> tuple[NDArray[np.int64], NDAr
 
 def on_host(values: Any) -> Any:
     """A CuPy array as a NumPy array, and anything else as it is."""
-    return values.get() if hasattr(values, "__cuda_array_interface__") else values
+    return values.get() if hasattr(type(values), "__cuda_array_interface__") else values
 
 
 def as_series(name: str, values: Any, matrix_shape: tuple[int, int] | None = None) -> pd.Series:

@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.methods.columns import Column, Factor, Slope, as_series, as_text, covariate, on_host, renumber
-from cobra_gpu.methods.messages import listing, logger
+from cobra_gpu.methods.messages import listing, logger, warn
 
 __all__ = [
     "UNLABELED",
@@ -175,7 +175,8 @@ def spelling_notes(labels: NDArray[Any], name: str) -> Iterator[str]:
         if plain[kind] in others:
             close = [plain[kind]]
         else:  # a looser match, for a batch that shares no label at all
-            close = difflib.get_close_matches(plain[kind], others, 1) if batches[kind] <= isolated else []
+            alike = [each for each in others if re.findall(r"\d+", each) == re.findall(r"\d+", plain[kind])]
+            close = difflib.get_close_matches(plain[kind], alike, 1) if batches[kind] <= isolated else []
         if close and pairs.get(others[close[0]]) != kind:
             pairs[kind] = others[close[0]]
     if pairs:
@@ -209,6 +210,7 @@ def _cross(
 def _crossed(keys: Sequence[Factor]) -> Factor:
     if len(keys) == 1:
         return keys[0]
+    keys = sorted(keys, key=lambda key: key.name)  # so that their order does not matter
     codes, labels = combinations(keys)
     levels = [" / ".join(repr(level) if "/" in level else level for level in row) for row in labels]
     return Factor(" / ".join(key.name for key in keys), codes, np.array(levels, object))
@@ -219,6 +221,12 @@ def _without(types: Factor, unlabeled: Collection[str]) -> Factor:
     names = {name.casefold() for name in unlabeled}
     if (dropped := np.array([level.strip().casefold() in names for level in types.levels], bool)).any():
         types = replace(types, codes=np.where(dropped[types.codes], -1, types.codes)).take(slice(None))
+    elif names and unlabeled is not UNLABELED:
+        warn(
+            [
+                f"unlabeled_category= has no effect: no label in {types.name!r} is {listing(map(repr, unlabeled))}."
+            ]
+        )
     if count := np.count_nonzero(types.codes < 0):
         logger.info(
             f"{count:,} of {len(types):,} cells have no label in {types.name!r}: their types are estimated."

@@ -19,11 +19,12 @@ from cobra_gpu.methods.settings import require_choice
 Method: TypeAlias = Literal["log", "paper", "none"]
 Normalize: TypeAlias = Literal["auto", "log", "paper", "none"]
 
+Kind: TypeAlias = Literal["counts", "negative values", "logarithms", "values divided by their library sizes"]
+
 TARGET_SUM = 1e4
 LARGEST_LOG = 20.0
-NEARLY_WHOLE = (
-    0.01  # so far from a whole number, or below zero, a count may be after floating-point arithmetic
-)
+NEARLY_WHOLE = 0.01  # so far from a whole number a count may be after floating-point arithmetic
+BELOW_ZERO = 0.1  # and so far below zero after background removal; such a count is taken as zero
 SAMPLE_CELLS, SAMPLE_VALUES = 128, 1 << 19
 CANCELLATION = 1e-10  # squared deviations below this share of the squared values are rounding error
 
@@ -39,22 +40,23 @@ class Library:
     origin: str = ""
     """Where `whole` is from."""
 
+    most_held: float = 0.5
+    """`whole` is used if the matrix holds less than this share of it."""
+    target_sum: float = TARGET_SUM
+
     def sizes(self, totals: NDArray[np.float64]) -> NDArray[np.float64]:
-        """The library sizes, given the sums of the matrix. An empty cell gets `TARGET_SUM`."""
-        whole = totals
-        if (
-            self.whole is not None
-            and totals.sum() < self.whole.sum() / 2
-            and (self.whole >= 0.99 * totals).all()
-        ):
-            whole = self.whole
+        """What the counts are divided by, before they are multiplied by `TARGET_SUM`, given the matrix's sums."""
+        whole = totals if self.whole is None else np.where(np.isfinite(self.whole), self.whole, totals)
+        if totals.sum() < self.most_held * whole.sum() and (whole >= 0.99 * totals).all():
+            share = totals.sum() / whole.sum()
             logger.info(
-                f"The matrix holds {totals.sum() / whole.sum():.0%} of the counts in {self.origin}, "
-                "so those are the library sizes."
+                f"The matrix holds {share:.0%} of the counts in {self.origin}, which are the library sizes."
             )
+        else:
+            whole = totals
         if self.size_factors is not None:
-            return self.size_factors * max(1.0, whole.sum() / self.size_factors.sum())
-        return np.where(whole > NEARLY_WHOLE, whole, TARGET_SUM)
+            whole = self.size_factors * max(1.0, whole.sum() / self.size_factors.sum())
+        return np.where(whole > NEARLY_WHOLE, whole, TARGET_SUM) * (TARGET_SUM / self.target_sum)
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,7 @@ def wants_logarithm(
     """Decide once, from the values, whether they are counts. Refuse what is plainly not what was asked for."""
     if request in ("auto", "none"):
         return request == "auto" and _are_counts(matrix, survey, batch)
-    if survey.minimum < -NEARLY_WHOLE:
+    if survey.minimum < -BELOW_ZERO:
         raise ValueError(f"normalize={request!r} is for counts, but these are not counts: some are negative.")
     # Divided by its deviation, a logarithm can reach the square root of the number of cells.
     is_small = survey.maximum <= max(LARGEST_LOG, 2 * matrix.shape[0] ** 0.5)
@@ -106,7 +108,7 @@ def wants_logarithm(
 
 def look_like_counts(matrix: Matrix, beyond: int = 0) -> bool:
     """Whether a sample of the cells holds counts: nearly all whole, none negative, and some `beyond` a number."""
-    cells = sample_cells(matrix)
+    cells = probed_cells(matrix)
     few = sample_values(matrix, cells[:: -(-len(cells) // 4)])
     if np.sum(np.abs(few - np.rint(few)) > NEARLY_WHOLE) > max(np.sum(np.abs(few) > NEARLY_WHOLE) / 2, 4):
         return False  # four cells tell most logarithms
@@ -118,33 +120,45 @@ def look_like_counts(matrix: Matrix, beyond: int = 0) -> bool:
     is_fractional, is_stored = np.abs(values - np.rint(values)) > NEARLY_WHOLE, np.abs(values) > NEARLY_WHOLE
     per_cell = is_fractional.sum(axis=1) <= np.maximum(is_stored.sum(axis=1) / 2, 1)
     are_whole = is_fractional.sum() <= 0.01 * is_stored.sum() and per_cell.all()
-    return bool(are_whole and values.min() >= -NEARLY_WHOLE and values.max() > beyond + NEARLY_WHOLE)
+    return bool(are_whole and values.min() >= -BELOW_ZERO and values.max() > beyond + NEARLY_WHOLE)
 
 
-def sample_cells(matrix: Matrix) -> NDArray[np.int64]:
+def sampled_kind(matrix: Matrix) -> Kind:
+    """What a sample of the cells holds. Estimated counts are counts too. NaN is left for a whole pass to name."""
+    values = np.nan_to_num(sample_values(matrix))
+    if values.min() < -BELOW_ZERO:
+        return "negative values"
+    if np.sum(np.abs(values - np.rint(values)) > NEARLY_WHOLE) <= 0.01 * np.count_nonzero(values):
+        return "counts"
+    if _are_equal(values.sum(axis=1)):
+        return "values divided by their library sizes"
+    return "logarithms" if values.max() <= LARGEST_LOG else "counts"
+
+
+def probed_cells(matrix: Matrix) -> NDArray[np.int64]:
     """A few cells to look at: spread evenly, or the first ones where more would cost a pass."""
     count = min(matrix.shape[0], SAMPLE_CELLS, max(16, SAMPLE_VALUES // matrix.shape[1]))
     return np.arange(count) * (1 if matrix.is_lazy else matrix.shape[0] // count)
 
 
 def sample_values(matrix: Matrix, cells: NDArray[np.int64] | None = None) -> NDArray[np.float64]:
-    """The values of some cells, by default `sample_cells`, dense and on the host."""
-    rows = matrix.cells(sample_cells(matrix) if cells is None else cells)
+    """The values of some cells, by default `probed_cells`, dense and on the host."""
+    rows = matrix.cells(probed_cells(matrix) if cells is None else cells)
     return matrix.backend.to_host(rows.group_sums(np.arange(rows.shape[0]), rows.shape[0]))[:, 0, :]
 
 
 def _are_counts(matrix: Matrix, survey: Survey, batch: Factor | None) -> bool:
-    if survey.minimum < -NEARLY_WHOLE:
-        is_centred = survey.maximum <= LARGEST_LOG or np.mean(sample_values(matrix) < 0) > 0.01
-        counts, reason = False, "some are negative" if is_centred else ""
+    if survey.minimum < -BELOW_ZERO:
+        counts, reason = (
+            False,
+            "some are negative" if survey.maximum <= LARGEST_LOG or _are_centred(matrix) else "",
+        )
     elif not survey.fractional:
         counts, reason = True, "all are whole numbers"
     elif look_like_counts(matrix):
         counts, reason = True, "nearly all are whole numbers"
     elif survey.maximum <= LARGEST_LOG:
-        totals = matrix.backend.to_host(survey.totals)
-        totals = totals[totals > 0]  # they are all equal after a division by the library sizes alone
-        is_linear = len(totals) > 10 and np.ptp(totals) < 1e-5 * totals.max()
+        is_linear = _are_equal(matrix.backend.to_host(survey.totals))
         counts, reason = False, "" if is_linear else f"they are fractional and at most {survey.maximum:.3g}"
     else:
         squares, sizes = _squared_deviations(matrix, batch)
@@ -158,6 +172,20 @@ def _are_counts(matrix: Matrix, survey: Survey, batch: Factor | None) -> bool:
         )
     logger.info("The values are %s: %s.", "treated as counts" if counts else "used as given", reason)
     return counts
+
+
+def _are_centred(matrix: Matrix) -> bool:
+    """Whether negative values are common in a sample, and no cell is of counts among cells that are not."""
+    values = sample_values(matrix)
+    is_whole = (values == np.rint(values)).all(axis=1)
+    is_mixed = (is_whole & (values.min(axis=1) >= 0) & (values.max(axis=1) > 1)).any() and not is_whole.all()
+    return bool(np.mean(values < 0) > 0.01 and not is_mixed)
+
+
+def _are_equal(totals: NDArray[np.float64]) -> bool:
+    """Whether all cells with counts have one sum, as after a division by the library sizes alone."""
+    totals = totals[totals > 0]
+    return len(totals) > 10 and bool(np.ptp(totals) < 1e-4 * totals.max())
 
 
 def _squared_deviations(values: Matrix, batch: Factor | None) -> tuple[Array, NDArray[np.int64]]:

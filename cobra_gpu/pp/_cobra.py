@@ -101,7 +101,10 @@ def cobra(
     - ``uns["cobra_log"]`` and ``uns["cobra_history"]``: which slots hold logarithms, and which hold results.
     """
     where, settings, source = Keys.pick(locals()), CobraSettings.pick(locals()), Slot.of(layer, obsm)
-    with open_input(adata, source, "cobra", device, compute_bound=label_key is None) as given:
+    is_plain = normalize in ("auto", "log") and size_factors is None
+    with open_input(
+        adata, source, "cobra", device, compute_bound=label_key is None, is_plain=is_plain
+    ) as given:
         given.matrix.require_room()
         output = Output(given, source.target(key_added), inplace, keep_raw)
         fit = fit_input(

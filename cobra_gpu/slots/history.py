@@ -5,6 +5,7 @@ it holds a few values from before and after the last call, by cell and gene name
 the values agree with it.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -14,7 +15,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.normalization import sample_cells, sample_values
+from cobra_gpu.methods.normalization import probed_cells, sample_values
 from cobra_gpu.slots.slot import Slot
 
 HISTORY = "cobra_history"
@@ -31,7 +32,7 @@ class Probe:
 
     @classmethod
     def of(cls, matrix: Matrix) -> Self:
-        cells, count = sample_cells(matrix), min(PROBED_GENES, matrix.shape[1])
+        cells, count = probed_cells(matrix), min(PROBED_GENES, matrix.shape[1])
         genes = np.arange(count) * (matrix.shape[1] // count)
         values = sample_values(matrix.genes(genes), cells).astype(np.float32)
         return cls(_names(matrix.cell_names, cells), _names(matrix.gene_names, genes), values)
@@ -66,38 +67,50 @@ class History:
     """The calls, in order, each by a name that tells a repeat from a further step."""
     origin: str
     """The slot that keeps the first step's input, or "" if none does."""
-    n_genes: int
-    before: Probe | None
+    uncut_genes: int = 0
+    """How many genes there were, if the counts were given plain logarithms, with no size factors. Otherwise 0."""
+    before: Probe | None = None
     """The normalised values that the first correction read."""
-    after: Probe | None
+    after: Probe | None = None
+
+    @property
+    def is_correction(self) -> bool:
+        return bool({*self.steps} - {"normalize"})
 
     @classmethod
     def of(cls, adata: AnnData, slot: Slot) -> Self | None:
-        if (record := adata.uns.get(HISTORY, {}).get(_key(slot))) is not None:
-            # `asarray`, since a lazily read AnnData has Dask arrays in `uns` too.
+        return cls.all(adata).get(slot)
+
+    @classmethod
+    def all(cls, adata: AnnData) -> dict[Slot, Self]:
+        """`raw` has a history of no steps, if we wrote it."""
+        found, old = {}, adata.uns.get("cobra", {})
+        if HISTORY not in adata.uns and "target" in old:  # all that release 0.1.0 wrote
+            kept = "layers/counts" if old["target"] == "X" and old["normalize"] != "none" else ""
+            found[Slot.at(old["target"])] = cls(
+                ["cobra"], kept if old["source"] == old["target"] else old["source"]
+            )
+        for key, record in adata.uns.get(HISTORY, {}).items():
+            # A lazily read AnnData has Dask arrays in `uns` too, and `anndata.concat` drops entries that differ.
             held = (
                 {k: np.asarray(v) for k, v in record.get(name, {}).items()} for name in ("before", "after")
             )
-            probes = (Probe(**arrays) if arrays else None for arrays in held)
-            steps = [str(step) for step in np.asarray(record["steps"])]
-            return cls(steps, str(np.asarray(record["origin"])), int(record["n_genes"]), *probes)
-        record = adata.uns.get("cobra", {})  # all that release 0.1.0 wrote
-        if HISTORY in adata.uns or record.get("target") != str(slot):
-            return None
-        from_counts = slot == Slot() and record["normalize"] != "none"
-        origin = record["source"] if record["source"] != str(slot) else "layers/counts" * from_counts
-        return cls(["cobra"], origin, adata.n_vars, None, None)
+            probes = (Probe(**arrays) if len(arrays) == 3 else None for arrays in held)
+            steps, origin = np.asarray(record.get("steps", [])), np.asarray(record.get("origin", ""))
+            uncut = int(record.get("uncut_genes", 0))
+            found[Slot.at(key.replace(":", "/", 1))] = cls([*map(str, steps)], str(origin), uncut, *probes)
+        return found
 
-    def record(self, adata: AnnData, slot: Slot) -> dict[str, Any]:
-        """The update of `uns` that gives a slot this history."""
-        mine = {
+    def record(self) -> dict[str, Any]:
+        return {
             name: vars(v) if isinstance(v, Probe) else v for name, v in vars(self).items() if v is not None
         }
-        return {HISTORY: {**adata.uns.get(HISTORY, {}), _key(slot): mine}}
 
 
-def _key(slot: Slot) -> str:
-    return str(slot).replace("/", ":")
+def history_record(adata: AnnData, new: Mapping[Slot, History]) -> dict[str, Any]:
+    """The update of `uns` that gives some slots new histories."""
+    histories = {**History.all(adata), **new}
+    return {HISTORY: {str(slot).replace("/", ":", 1): each.record() for slot, each in histories.items()}}
 
 
 def _names(names: Any, positions: NDArray[np.int64]) -> NDArray[Any]:

@@ -13,9 +13,16 @@ from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.columns import Column, Factor, as_series
 from cobra_gpu.methods.messages import logger
-from cobra_gpu.methods.normalization import NEARLY_WHOLE, Library, look_like_counts, normalize, sample_values
+from cobra_gpu.methods.normalization import (
+    NEARLY_WHOLE,
+    Library,
+    look_like_counts,
+    normalize,
+    sample_values,
+    sampled_kind,
+)
 from cobra_gpu.slots.columns import column
-from cobra_gpu.slots.history import HISTORY, History
+from cobra_gpu.slots.history import HISTORY, History, Probe
 from cobra_gpu.slots.slot import COUNTS, RAW, Slot
 
 TOTALS = ("total_counts", "n_counts", "nCount_RNA")
@@ -31,7 +38,8 @@ class Input:
     step: str
     history: History | None
     """That of the slot that was asked for, up to but without this step."""
-    is_repeat: bool = False
+    is_plain: bool = False
+    """Whether the call gives counts plain logarithms, with no size factors."""
 
     @property
     def logged(self) -> bool:
@@ -43,29 +51,41 @@ class Input:
 
 @contextmanager
 def open_input(
-    adata: AnnData, source: Slot, step: str, device: Device, *, compute_bound: bool = False
+    adata: AnnData,
+    source: Slot,
+    step: str,
+    device: Device,
+    *,
+    compute_bound: bool = False,
+    is_plain: bool = False,
 ) -> Iterator[Input]:
     """Open a slot for a step such as "cobra". A step with another name is applied on top of the earlier ones."""
     with ExitStack() as stack:
-
-        def opened(slot: Slot) -> Matrix:
-            return stack.enter_context(slot.open(adata, device, compute_bound=compute_bound))
-
-        matrix = opened(source)
-        history = _believed(History.of(adata, source), source, matrix, step)
-        if history is None or step not in history.steps:
-            yield Input(adata, source, matrix, step, history)
-            return
-        earlier = history.steps[: history.steps.index(step)]
-        origin = Slot.at(history.origin) if history.origin and not earlier else None
-        # Library sizes cannot be taken from counts that have since been cut to fewer genes.
-        prefers_raw = origin is None or not origin.exists(adata) or adata.n_vars != history.n_genes
-        if prefers_raw and set(earlier) <= {"normalize"} and _raw_is_before(adata, source, history, device):
-            origin = RAW
-        if origin is None or not origin.exists(adata):
-            raise ValueError(_how_to_restart(source, history, "and its input was not kept"))
-        logger.info(f"{source} holds an earlier result of this call, so it starts again from {origin}.")
-        yield Input(adata, origin, opened(origin), step, replace(history, steps=earlier), is_repeat=True)
+        slot, visited = source, []
+        while True:  # an origin may itself have been corrected since
+            matrix = stack.enter_context(slot.open(adata, device, compute_bound=compute_bound))
+            history = _believed(adata, slot, matrix, step)
+            if history is None or step not in history.steps:
+                break
+            visited.append(slot)
+            earlier = replace(history, steps=history.steps[: history.steps.index(step)])
+            slot = Slot.at(history.origin) if history.origin and not earlier.steps else RAW
+            # Counts that have since been cut to fewer genes no longer give the library sizes.
+            is_cut = is_plain and history.uncut_genes > adata.n_vars
+            if slot == RAW or slot in visited or not slot.exists(adata) or is_cut:
+                if (
+                    not earlier.is_correction
+                    and holds(adata, RAW, history.before, device)
+                    and visited[-1] == Slot()
+                ):
+                    slot, history = RAW, earlier
+                    matrix = stack.enter_context(RAW.open(adata, device, compute_bound=compute_bound))
+                    break
+                if slot == RAW or slot in visited or not slot.exists(adata):
+                    raise ValueError(_how_to_restart(visited[-1], history, "and its input was not kept"))
+        if visited:
+            logger.info(f"{source} holds an earlier result of this call, so it starts again from {slot}.")
+        yield Input(adata, slot, matrix, step, history, is_plain)
 
 
 @contextmanager
@@ -74,7 +94,7 @@ def open_uncorrected(
 ) -> Iterator[Matrix]:
     """Open the normalised values from which a slot's correction was made. `method` is its normalisation."""
     history = History.of(adata, corrected)
-    if history is not None and _raw_is_before(adata, corrected, history, device):
+    if history is not None and corrected == Slot() and holds(adata, RAW, history.before, device):
         with RAW.open(adata, device) as matrix:
             yield matrix
         return
@@ -107,9 +127,11 @@ def read_library(adata: AnnData, matrix: Matrix, size_factors: str | Column | No
             raise ValueError(
                 f"{name!r} is missing, or is not a positive number, for {count:,} of {len(factors):,} cells."
             )
-    for key in TOTALS:
-        if key in adata.obs.columns and np.isfinite(totals := _numbers(column(adata.obs, key))).all():
-            return Library(factors, totals, f"obs[{key!r}]")
+    if recorded := {key: _numbers(column(adata.obs, key)) for key in TOTALS if key in adata.obs.columns}:
+        key = max(
+            recorded, key=lambda key: np.nansum(recorded[key])
+        )  # one may have been computed after a cut
+        return Library(factors, recorded[key], f"obs[{key!r}]")
     if adata.raw is not None and adata.raw.n_vars > adata.n_vars:
         with replace(RAW, key="all").open(adata, matrix.backend) as raw:
             if look_like_counts(raw):
@@ -117,11 +139,22 @@ def read_library(adata: AnnData, matrix: Matrix, size_factors: str | Column | No
     return Library(factors)
 
 
-def _believed(history: History | None, source: Slot, matrix: Matrix, step: str) -> History | None:
-    """The history, unless the values show that the slot has been given uncorrected ones since."""
+def _believed(adata: AnnData, source: Slot, matrix: Matrix, step: str) -> History | None:
+    """The slot's history, unless its values show that it has been given others since."""
+    histories = History.all(adata)
+    history = histories.pop(source, None)
+    for slot, other in histories.items():  # as after ``adata.X = adata.layers["corrected"]``
+        is_alike = other.is_correction and (slot.kind == "obsm") == (source.kind == "obsm")
+        if is_alike and other.after and other.after.is_in(matrix):
+            is_unmoved = (other.before and other.before.is_in(matrix)) or (
+                history and history.after and history.after.is_in(matrix)
+            )
+            if not is_unmoved:
+                from_x = other.origin == str(source) == "X"
+                return replace(other, origin=str(COUNTS) if from_x else other.origin)
     if history is None:
         return None
-    is_after = history.after and history.after.is_in(matrix, scaled=history.steps != ["normalize"])
+    is_after = history.after and history.after.is_in(matrix, scaled=history.is_correction)
     if is_after:
         return history
     if history.before and history.before.is_in(matrix, scaled=True):
@@ -139,12 +172,13 @@ def _believed(history: History | None, source: Slot, matrix: Matrix, step: str) 
     return history
 
 
-def _raw_is_before(adata: AnnData, slot: Slot, history: History, device: Device) -> bool:
-    if slot != Slot() or history.before is None or not RAW.exists(adata):
+def holds(adata: AnnData, slot: Slot, probe: Probe | None, device: Device) -> bool:
+    """Whether a slot has these uncorrected values. If none of their cells or genes is left, it must look so."""
+    if probe is None or not slot.exists(adata):
         return False
-    with RAW.open(adata, device) as raw:
-        found = history.before.is_in(raw)
-        return bool(found or (found is None and sample_values(raw).min() >= 0 and not look_like_counts(raw)))
+    with slot.open(adata, device) as matrix:
+        found = probe.is_in(matrix)
+        return sampled_kind(matrix) == "logarithms" if found is None else found
 
 
 def _how_to_restart(source: Slot, history: History, problem: str) -> str:

@@ -106,8 +106,8 @@ COUNTS, RAW = Slot("layers", "counts"), Slot("raw")
 def _raw_genes(adata: AnnData) -> Any:
     """The positions in `raw` of the AnnData's genes, or None if they cannot all be found."""
     names = adata.raw.var_names
-    if names.equals(adata.var_names):
-        return np.arange(len(names))
+    if len(names) == adata.n_vars and not adata.var_names[adata.var_names != names].isin(names).any():
+        return np.arange(len(names))  # the same genes, of which some may have been renamed
     if not (names.is_unique and adata.var_names.is_unique):
         return None
     return None if (positions := names.get_indexer(adata.var_names)).min() < 0 else positions

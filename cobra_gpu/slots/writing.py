@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any, TypeAlias
 
@@ -12,9 +12,9 @@ from anndata import AnnData
 
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.messages import logger
-from cobra_gpu.methods.normalization import look_like_counts, sample_values
-from cobra_gpu.slots.history import History, Probe
-from cobra_gpu.slots.reading import Input
+from cobra_gpu.methods.normalization import look_like_counts, sample_values, sampled_kind
+from cobra_gpu.slots.history import History, Probe, history_record
+from cobra_gpu.slots.reading import Input, holds
 from cobra_gpu.slots.slot import COUNTS, RAW, Slot, make_real
 
 Fields: TypeAlias = Mapping[str, Mapping[str, Any]]
@@ -31,11 +31,7 @@ class Output:
     keep_raw: bool = False
 
     def __post_init__(self) -> None:
-        adata, given = self.given.adata, self.given
-        raw_is_ours = given.is_repeat and given.slot != RAW and self._raw_is_before()
-        self.keep_raw = (
-            self.keep_raw and self.inplace and self.target == Slot() and (adata.raw is None or raw_is_ours)
-        )
+        self.keep_raw = self.keep_raw and self.inplace and self.target == Slot() and self._raw_is_free()
         self._normalized = False
         self._raw: Any = None
         self._before: Probe | None = None
@@ -61,7 +57,8 @@ class Output:
         if not self.inplace:
             return result.collect()
         adata, given = self.given.adata, self.given
-        history = self._history(Probe.of(result)).record(adata, self.target)
+        new = {RAW: History([], "", after=self._before)} if self.keep_raw else {}
+        history = history_record(adata, new | {self.target: self._history(Probe.of(result))})
         logs = self.target.log_record(adata.uns, given.slot, normalized=self._normalized)
         values = result.collect()
         make_real(adata, in_memory=self.target == Slot())  # assigning to a backed X would write into its file
@@ -76,30 +73,42 @@ class Output:
     def _history(self, after: Probe) -> History:
         given, earlier = self.given, self.given.history
         if earlier is not None and (earlier.steps or given.slot == RAW):
-            before = self._before if earlier.steps == ["normalize"] else earlier.before
-            return History([*earlier.steps, given.step], earlier.origin, earlier.n_genes, before, after)
+            before = earlier.before if earlier.is_correction else self._before
+            return replace(earlier, steps=[*earlier.steps, given.step], before=before, after=after)
         origin = given.slot if given.slot != self.target else self._counts_to
-        return History([given.step], str(origin or ""), given.matrix.shape[1], self._before, after)
+        uncut = given.matrix.shape[1] if given.is_plain and self._normalized else 0
+        return History([given.step], str(origin or ""), uncut, self._before, after)
 
-    def _raw_is_before(self) -> bool:
-        adata, history = self.given.adata, self.given.history
-        if adata.raw is None or adata.raw.n_vars != adata.n_vars or history is None or history.before is None:
+    def _raw_is_free(self) -> bool:
+        """Whether `raw` is empty, or holds what an earlier call put there, which this one's input now outdates."""
+        adata, given = self.given.adata, self.given
+        if adata.raw is None:
+            return True
+        ours, is_chained = History.of(adata, RAW), given.history is not None and given.history.is_correction
+        if ours is None or is_chained or given.slot == RAW or adata.raw.n_vars != adata.n_vars:
             return False
-        with RAW.open(adata, self.given.matrix.backend) as raw:
-            return bool(history.before.is_in(raw))
+        return (
+            holds(adata, RAW, ours.after, given.matrix.backend)
+            and sampled_kind(given.matrix) != "negative values"
+        )
 
     def _place_for_counts(self) -> Slot | None:
         """The slot that will hold the target's counts, if it has any. Refuse to replace the only copy in a layer."""
         adata, target, backend = self.given.adata, self.target, self.given.matrix.backend
+        if self.inplace and target == COUNTS:
+            raise ValueError(
+                f"The result would replace the counts in {target}. Name another layer with key_added=."
+            )
         if not self.inplace or target.kind == "obsm" or not target.exists(adata):
             return None
         with target.open(adata, backend) as old:
+            is_input = target == self.given.slot
             if not (
-                target == COUNTS or (self._normalized and target == self.given.slot) or look_like_counts(old)
+                (self._normalized or look_like_counts(old)) if is_input else sampled_kind(old) == "counts"
             ):
                 return None
             layers = [Slot("layers", key) for key in adata.layers if key]
-            others = [COUNTS] if target == Slot() else [] if target == COUNTS else [Slot(), *layers]
+            others = [COUNTS] if target == Slot() else [Slot(), *layers]
             for other in others:
                 if other != target and other.exists(adata) and _is_copy(adata, other, target, old):
                     return other

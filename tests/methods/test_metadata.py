@@ -92,6 +92,8 @@ def holed(values, hole):
         ((BATCH, TYPE, {"age": holed((AGE / 10).astype(str), "n/a")}), ValueError, "such as 'n/a'"),
         ((BATCH, TYPE, {"age": [f"{age},5" for age in AGE]}), ValueError, "as text"),
         ((BATCH, TYPE, {"day": DAYS.strftime("%d/%m/%Y")}), ValueError, "to_datetime"),
+        ((BATCH, TYPE, {"age": [f"{age}-year-old stage" for age in AGE]}), ValueError, "as text"),
+        ((BATCH, TYPE, {"day": DAYS.strftime("%d %b %Y")}), ValueError, "as text"),
         ((BATCH, TYPE, {"age": AGE * 1j}), TypeError, "complex"),
         ((BATCH, TYPE, {"age": holed(AGE, np.nan)}), ValueError, "'age' has a missing value for 2"),
         ((BATCH, TYPE, {"age": holed(AGE, np.inf)}), ValueError, "'age' has an infinite value for 2"),
@@ -159,3 +161,17 @@ def test_a_batch_that_spells_labels_otherwise_is_named(others, message):
 def test_similar_types_in_different_batches_are_no_misspelling():
     labels = np.where(TYPE == 0, np.array(["CD14+ Mono", "CD14- Mono"])[BATCH], TYPE.astype(str))
     cg.correct(X, BATCH, labels)  # warnings are errors here
+
+
+def test_a_factor_that_leaves_many_cells_alone_is_pointed_out():
+    with pytest.warns(UserWarning, match="cell") as caught:
+        cg.correct(X, BATCH, TYPE, {"day": (np.arange(80) % 30).astype(str)})
+    assert "% of the cells have no other" in str(caught[0].message)
+
+
+def test_the_order_of_batch_keys_does_not_matter():
+    keys = pd.DataFrame({"run": BATCH, "lane": AGE % 2})
+    model = cg.Cobra().fit(X, keys, TYPE)
+    np.testing.assert_array_equal(
+        model.transform(X, keys[["lane", "run"]], TYPE), model.transform(X, keys, TYPE)
+    )

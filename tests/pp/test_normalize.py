@@ -84,8 +84,15 @@ def test_auto_refuses_fractions_just_above_twenty():
         lambda X: X / np.maximum(X.sum(axis=1, keepdims=True), 1) * 10,
         lambda X: np.where((np.arange(X.size) == 17).reshape(X.shape), -1, X),
         lambda X: np.vstack([X[:30], np.log1p(X[30:])]),
+        lambda X: np.vstack([np.log1p(X[:20]) - 0.5, X[20:]]),
     ],
-    ids=["scaled", "divided by the library only", "a stray -1", "counts above logarithms"],
+    ids=[
+        "scaled",
+        "divided by the library only",
+        "a stray -1",
+        "counts above logarithms",
+        "corrected above counts",
+    ],
 )
 def test_a_count_scale_is_never_taken_for_logarithms(change, uns):
     adata = awkward_counts(change)

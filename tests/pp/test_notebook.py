@@ -52,6 +52,7 @@ def test_scanpys_clustering_tutorial(adata, labels):
 
 def test_scanpys_ingest_finds_the_components(adata):
     sc = pytest.importorskip("scanpy")
+    adata.X = oracles.log_normalize(adata.X)
     cg.pp.corrected_pca(adata, "batch", **FIRST, n_comps=5, key_added="X_pca")
     query = ad.AnnData(fresh(adata, **FIRST), var=adata.var)
     ingest = sc.tl.Ingest.__new__(
@@ -110,7 +111,9 @@ def scaled(X):
 
 
 @pytest.mark.parametrize("start", ["counts", "logarithms", "pp.normalize"])
-@pytest.mark.parametrize("between", ["nothing", "a file", "fewer cells", "fewer genes", "scaling"])
+@pytest.mark.parametrize(
+    "between", ["nothing", "a file", "fewer cells", "fewer genes", "scaling", "new names", "concat"]
+)
 def test_a_second_call_gives_what_a_first_would(adata, tmp_path, start, between):
     if start == "logarithms":
         adata.X = oracles.log_normalize(adata.X)
@@ -124,6 +127,10 @@ def test_a_second_call_gives_what_a_first_would(adata, tmp_path, start, between)
     if between == "a file":
         adata.write_h5ad(tmp_path / "saved.h5ad")
         adata = ad.read_h5ad(tmp_path / "saved.h5ad")
+    elif between == "new names":
+        adata.var_names = adata.var_names + "-1"
+    elif between == "concat":
+        adata = ad.concat([adata[:200], adata[200:]], uns_merge="same")
     elif between == "scaling":
         adata.X = scaled(adata.X)
     for _ in range(2):
@@ -177,5 +184,31 @@ def test_what_release_0_1_wrote_is_not_stacked_on(adata):
     expected = fresh(adata, **SECOND)
     adata.layers["counts"], adata.X = adata.X, fresh(adata, **FIRST)
     adata.uns = {"cobra": {"source": "X", "target": "X", "normalize": "log"}, "cobra_log": ["X"]}
-    cg.pp.cobra(adata, "batch", **SECOND)
+    for key in ("other", None):
+        cg.pp.cobra(adata, "batch", **SECOND, key_added=key)
     np.testing.assert_array_equal(adata.X, expected)
+
+
+@pytest.mark.parametrize("options", [{"normalize": "paper"}, {"size_factors": np.linspace(0.5, 2, 400)}])
+def test_a_repeat_on_fewer_genes_heeds_a_new_normalisation(adata, options):
+    expected = fresh(adata[:, 1:].copy(), **FIRST, **options)
+    cg.pp.cobra(adata, "batch", **FIRST)
+    np.testing.assert_array_equal(fresh(adata[:, 1:].copy(), **FIRST, **options), expected)
+
+
+def test_raw_follows_new_counts(adata):
+    cg.pp.cobra(adata, "batch", **FIRST)
+    adata.X = adata.layers["counts"][::-1]
+    expected = oracles.log_normalize(adata.X)
+    cg.pp.cobra(adata, "batch", **FIRST)
+    oracles.assert_parity(adata.raw.X, expected, expected)
+
+
+def test_a_result_is_recognised_in_another_slot_and_through_a_corrected_origin(adata):
+    expected = fresh(adata, **SECOND)
+    cg.pp.cobra(adata, "batch", **FIRST, key_added="first")
+    moved = adata.copy()
+    moved.layers["counts"], moved.X = moved.X, moved.layers["first"]
+    np.testing.assert_array_equal(fresh(moved, **SECOND), expected)
+    cg.pp.cobra(adata, "condition", **FIRST)
+    np.testing.assert_array_equal(fresh(adata, **SECOND, layer="first"), expected)

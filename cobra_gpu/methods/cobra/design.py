@@ -16,6 +16,7 @@ from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, Cells, Strata
 from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import Metadata, cross
 
+MANY_SINGLETONS = 0.2
 EXACT_FIT = 1e-9  # how close to 1 a leverage must be
 
 
@@ -112,6 +113,17 @@ class Design:
         if self.strata.codes(BATCH, CELL_TYPE).max() == self._types.max():
             yield f"No cell type is found in more than one level of {name!r}, so nothing was corrected."
             return
+        if (
+            self.settings.keep_singletons
+            and len(self.is_singleton) > 50
+            and self.is_singleton.mean() > MANY_SINGLETONS
+        ):
+            yield (
+                f"{self.is_singleton.mean():.0%} of the cells have no other of their batch, type and covariates to be "
+                "compared with, and were left uncorrected. Use coarser labels, or give numbers as numbers."
+            )
+        if self.in_reference is not None and len(self.keys) > 1:
+            yield "The reference batch's cells keep their values, and so also the effects of the other batch keys."
         if self.in_reference is not None:
             is_absent = (np.bincount(self._types, self._reference_sizes) == 0)[
                 self._types

@@ -1,6 +1,6 @@
 """COBRA's settings. `pp.cobra` documents each of them."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -36,6 +36,8 @@ class CobraSettings(Settings):
                 raise TypeError(f"{name}= must be True or False, not {getattr(self, name)!r}.")
         if not (self.reference is None or np.isscalar(self.reference)):
             raise TypeError(f"reference= must name one batch, not {self.reference!r}.")
+        if isinstance(self.unlabeled_category, Set):
+            object.__setattr__(self, "unlabeled_category", sorted(self.unlabeled_category))
         if not (self.n_pcs is None or is_count(self.n_pcs) or str(self.n_pcs) == "elbow"):
             raise ValueError(f"n_pcs= must be a positive whole number or 'elbow', not {self.n_pcs!r}.")
         pair: Any = self.n_clusters if isinstance(self.n_clusters, tuple | list) else [self.n_clusters] * 2

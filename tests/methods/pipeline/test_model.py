@@ -168,6 +168,7 @@ def test_what_the_reference_batch_lacks_is_still_aligned():
     np.testing.assert_allclose(result.ravel(), 18 * is_case, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore:The reference batch's cells keep")
 def test_a_reference_among_several_keys():
     keys = {"donor": OBS["batch"].replace("b1", "x"), "site": OBS["site"]}
     result, inside = cg.correct(X, keys, OBS["type"], reference="site=x"), OBS["site"] == "x"
