@@ -21,9 +21,9 @@ Floats: TypeAlias = NDArray[np.float64]
 MAX_SKEW_SQUARED = 20  # as for a gene that is detected in a twentieth of the cells
 FEWEST_SHARING = 4  # cells, counted by their shares of a factor's variance
 MAX_SQUARE_GENES = 4096  # 134 MB
-# Building the whole matrix costs about as much as products with a tenth of its columns, and a pass costs at
+# Building the whole matrix costs about as much as products with a third of its columns, and a pass costs at
 # least as much as a few columns.
-SQUARE_COST, LEAST_COLUMNS = 0.1, 8
+SQUARE_COST, LEAST_COLUMNS = 0.3, 8
 SMALL_SQUARE = 512  # genes whose square takes less time to multiply than a pass takes to start
 
 
