@@ -103,13 +103,16 @@ def ordinary_controls(paths: list[Path]) -> None:
         controls = rng.permutation(adata.n_vars) < min(300, adata.n_vars // 10)
         rise = (controls | (rng.random(adata.n_vars) < 0.02)) * rng.uniform(0.5, 2, adata.n_vars)
         added = rng.poisson(np.outer(cycling * counts.sum(axis=1), rise * counts.sum(axis=0) / counts.sum()))
-        for name, X in {"random": counts, "with a cycle": counts + added}.items():
-            before, after = (corrected(ad.AnnData(np.rint(X)), controls, **each) for each in (NOTHING, {}))
+        rank = np.argsort(np.argsort(-counts.sum(axis=0)))
+        well_expressed = (rank < min(500, adata.n_vars // 4)) & (rng.random(adata.n_vars) < 0.2)
+        trials = (("random", counts, controls), ("with a cycle", counts + added, controls))
+        for name, X, genes in (*trials, ("well expressed", counts, well_expressed)):
+            before, after = (corrected(ad.AnnData(np.rint(X)), genes, **each) for each in (NOTHING, {}))
             types, phases = (
                 between(after.X, by) / between(before.X, by) for by in (adata.obs["cell_type"], cycling)
             )
             print(
-                f"| {path.stem} | {controls.sum()} {name} | {numbers(after)} | {types:.2f} | {phases:.2f} |",
+                f"| {path.stem} | {genes.sum()} {name} | {numbers(after)} | {types:.2f} | {phases:.2f} |",
                 flush=True,
             )
 

@@ -20,8 +20,10 @@ MIN_SUPPORT = 0.5
 ABOVE_CHANCE = 2
 MAX_LEAK = 0.2  # spike-ins have up to 0.1, and lists of a cell's own genes 0.3 or more
 FEWEST_LOADINGS = 30  # to measure a leak from: with fewer, a confounder that lacks support looks like one
-PURE, ENRICHED = 4, 1.5  # times the leak; random lists of genes reach an enrichment of about 1.5
+PURE = 4  # times the leak, or 1; random lists of genes reach about 2
+ENRICHED = 1.75  # times the later axes; well expressed genes reach 1.6, and weak cycles have 2
 STANDARD_ERRORS = 2.5  # 72 random lists of genes reached 2.2
+FEWEST_FACTORS, COUNT_SKEW = 3, 0.5
 NEGLIGIBLE = 1e-10
 
 
@@ -58,7 +60,10 @@ def measure_leak(data: Correlation, free: Parameters, axes: Floats) -> float:
         :, data.are_shared(posterior(free.loadings, free.noise).weights @ axes)
     ]  # a noisy cell is no leak
     if axes.shape[1] * data.n_controls < FEWEST_LOADINGS:
-        return 0.0
+        # Measured counts, which are skewed, have biology: if the controls predict every factor, they carry it.
+        if axes.size or len(axes) < FEWEST_FACTORS or np.median(data.skews) < COUNT_SKEW:
+            return 0.0
+        axes = np.eye(len(axes))
     return float(
         np.trace(axes.T @ on_controls @ axes) / max(np.trace(axes.T @ on_targets @ axes), NEGLIGIBLE)
     )
@@ -77,15 +82,16 @@ def purest(data: Correlation, free: Parameters, leak: float) -> Parameters:
     return next(each for each in models if np.all(support(data, each) >= MIN_SUPPORT))
 
 
-def count_enriched(data: Correlation, free: Parameters, axes: Floats, leak: float) -> int:
-    """How many leading `axes` are enriched above the leak, and significantly above random genes."""
+def count_enriched(data: Correlation, free: Parameters, axes: Floats) -> int:
+    """How many leading `axes` are enriched above those that follow, and significantly above random genes.
+
+    The first test is for well expressed controls: with little noise, every factor has a large share of them.
+    """
     on_controls, on_targets = (np.diag(axes.T @ shares @ axes) for shares in _shares(data, free))
+    later = np.cumsum(on_controls[:0:-1])[::-1] / np.maximum(np.cumsum(on_targets[:0:-1])[::-1], NEGLIGIBLE)
     errors = np.std((free.loadings[data.n_controls :] @ axes) ** 2, axis=0) / np.sqrt(data.n_controls)
-    return int(
-        np.cumprod(
-            on_controls > np.maximum(ENRICHED * leak * on_targets, on_targets + STANDARD_ERRORS * errors)
-        ).sum()
-    )
+    least = np.maximum(ENRICHED * np.append(later, 0) * on_targets, on_targets + STANDARD_ERRORS * errors)
+    return int(np.cumprod(on_controls > least).sum())
 
 
 def _shares(data: Correlation, free: Parameters) -> tuple[Floats, Floats]:

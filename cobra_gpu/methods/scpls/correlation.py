@@ -85,7 +85,7 @@ class Correlation:
             values, columns = values.genes(np.sort(columns)).cached(), np.argsort(np.argsort(columns))
         self._values, self._columns = values, columns
         (self.n_cells, width), self.n_genes = values.shape, len(columns)
-        self.n_controls = int(self._genes.is_control.sum())
+        self.n_controls, self.skews = int(self._genes.is_control.sum()), self._genes.skews
         pays = width <= min(MAX_SQUARE_GENES, max(self.n_cells, SMALL_SQUARE))
         self._columns_before_square = (0 if many_products else SQUARE_COST * width) if pays else np.inf
 

@@ -78,7 +78,7 @@ def search(data: Correlation, settings: ScPLSSettings, rng: np.random.Generator)
             pure = purest(data, fit.parameters, leak)
             rotated = replace(fit, parameters=pure, posterior=posterior(pure.loadings, pure.noise))
             return [assess(data, rotated)]
-        count = count_enriched(data, grown, axes[:, :count], leak)
+        count = min(count, count_enriched(data, grown, axes))
     tried = _split(data, grown, count, rng)
     best = min((each for each in tried.values() if each.admitted), key=lambda each: each.bic).fit.parameters
     if ku is not None:

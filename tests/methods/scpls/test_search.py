@@ -153,3 +153,12 @@ def test_cycle_genes_that_differ_between_types_remove_the_cycle_alone(tier, divi
     assert abs(np.corrcoef(model.confounders_[:, 0], cycling)[0, 1]) > 0.75
     assert cases.between(result, kind) > 0.95 * cases.between(values[:, 60:], kind)
     assert_near(result, cg.ScPLS(device="cpu").fit_transform(values[:, 60:], values[:, :60]), 1e-8)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_well_expressed_controls_do_not_remove_the_cell_types(seed):
+    counts, kind, _ = cases.droplets(cycle=0, seed=seed)
+    values = cases.log_normalized(counts)[:, np.argsort(-counts.sum(axis=0))]
+    is_control = (np.arange(900) < 300) & (np.arange(900) % 3 == 0)
+    result = cg.ScPLS().fit_transform(values[:, ~is_control], values[:, is_control])
+    assert cases.between(result, kind) > 0.95 * cases.between(values[:, ~is_control], kind)
