@@ -18,7 +18,7 @@ from cobra_gpu.backend.blocks import Array, Block, Csr, Weights, entries, is_thi
 from cobra_gpu.backend.host_layouts import as_c_array, inspect
 from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import SQUARE_TILE_CELLS, Backend
-from cobra_gpu.backend.threads import add_up, free_threads, in_pieces, piece_count, quiet_blas
+from cobra_gpu.backend.threads import add_up, free_threads, in_pieces, quiet_blas
 
 CACHED_TABLE = 1 << 19  # bytes. The cells that share rows of a larger table are visited together
 REDRAWN_VALUES = 1 << 20  # per thread and wave
@@ -242,9 +242,7 @@ class Cpu(Backend):
 
     def add_half_gram(self, block: Block, out: Array) -> None:
         if is_thin(block):
-            work = block.data.size**2 // block.shape[0]
-            gram, n_shares = products.HalfGram(block), piece_count(block.n_genes, work)
-            in_pieces(lambda share, _: gram.add(share, n_shares, out), n_shares, work)
+            products.add_half_gram(block, out)
         else:
             for _, tile in self.tiles(block, SQUARE_TILE_CELLS):
                 products.add_triangle(tile, out)

@@ -1,7 +1,7 @@
-"""The CPU's products with a block, for one thread: numba kernels for thin blocks, and BLAS's rank-k update."""
+"""The CPU's products that BLAS's plain ones do not cover: those with thin blocks, and a covariance in place."""
 
 import ctypes
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from numba.extending import get_cython_function_address
 from cobra_gpu.backend.blocks import Array, Csr
 from cobra_gpu.backend.cpu_kernels import kernel
 from cobra_gpu.backend.intrinsics import NARROW, WIDE, add_narrow_rows, add_wide_rows
+from cobra_gpu.backend.threads import in_pieces, piece_count
 
 COMMON = 0.04  # from this share of cells on, a gene is quicker multiplied as a dense column
 TILE_ENTRIES, MOST_TILE_CELLS = 1 << 19, 2048  # a strip of so many cells stays in the second-level cache
@@ -55,86 +56,92 @@ def add_rmatmul(values: Array, genes: Array, offsets: Array, right: Array, out: 
                 total[k] += value * factors[k]
 
 
-class HalfGram:
-    """Half of ``block.T @ block`` for a thin block, in which each pair of genes has its product in one place.
+def add_half_gram(block: Csr, out: Array) -> None:
+    """Add half of ``block.T @ block``, in which each pair of genes has its product in one place.
 
     Genes are ranked by how many cells have them. A few common ones hold most entries, so they are made dense, a
     tile of cells at a time, and each gene's entries multiply those that rank before it with vector instructions.
-    Only pairs of two rare genes are added one by one. Threads may fill the rows of different genes at once.
+    Only pairs of two rare genes are added one by one. Threads first lay out a tile each, and then fill the rows of
+    different genes from all those tiles.
     """
+    (n_cells, n_genes), n_values = block.shape, block.data.size
+    height = min(max(TILE_ENTRIES * n_cells // max(n_values, 1), 256), MOST_TILE_CELLS, n_cells)
+    shares = np.bincount(block.indices[: block.indptr[height]], minlength=n_genes) / height
+    order = np.argsort(-shares, kind="stable")
+    rank, n_strips = np.argsort(order).astype(np.uint32), int(np.count_nonzero(shares >= COMMON)) // WIDE
+    work = n_values**2 // n_cells
+    n_threads = piece_count(n_genes, work)
+    strips = _aligned((n_threads, n_strips, height, WIDE), block.dtype)
+    common = [np.zeros((n_strips, len(range(i, n_genes, n_threads)), WIDE)) for i in range(n_threads)]
 
-    def __init__(self, block: Csr) -> None:
-        n_cells, n_genes = block.shape
-        sample = block.indices[: block.indptr[min(n_cells, MOST_TILE_CELLS)]]
-        shares = np.bincount(sample, minlength=n_genes) / min(n_cells, MOST_TILE_CELLS)
-        self.block, self.order = block, np.argsort(-shares, kind="stable")
-        self.rank = np.argsort(self.order).astype(np.int32)
-        self.n_common = int(np.count_nonzero(shares >= COMMON)) // WIDE * WIDE
-        self.height = min(
-            max(TILE_ENTRIES * n_cells // max(block.data.size, 1), 256), MOST_TILE_CELLS, n_cells
-        )
+    def lay_out(first_cell: int, thread: int, _: int) -> tuple[Array, ...]:
+        offsets = block.indptr[min(first_cell + thread * height, n_cells) :][: height + 1]
+        return strips[thread], *_lay_out(block.data, block.indices, offsets, rank, strips[thread])
 
-    def add(self, share: int, n_shares: int, out: Array) -> None:
-        """Add the rows of every `n_shares`-th gene by rank, from `share` on."""
-        block, ranks = self.block, np.arange(share, self.block.n_genes, n_shares)
-        place = np.full(block.n_genes, len(ranks), np.int32)
-        place[self.order[ranks]] = np.arange(len(ranks))
-        strips = _aligned((self.n_common // WIDE, self.height, WIDE), block.dtype)
-        common = np.zeros((self.n_common // WIDE, len(ranks), WIDE))
-        for start in range(0, block.shape[0], self.height):
-            tile = block.data, block.indices, block.indptr[start : start + self.height + 1]
-            _add_tile(*tile, self.rank, place, ranks, self.order, strips, common, out)
-        _add_common(common, ranks, self.order, out)
+    def multiply(tiles: list[tuple[Array, ...]], thread: int, _: int) -> None:
+        for tile in tiles:
+            _multiply(*tile, order, thread, n_threads, common[thread], out)
+
+    for first_cell in range(0, n_cells, n_threads * height):
+        tiles = in_pieces(partial(lay_out, first_cell), n_threads, work)
+        in_pieces(partial(multiply, tiles), n_threads, work)
+    in_pieces(lambda thread, _: _add_common(common[thread], order, thread, n_threads, out), n_threads, work)
 
 
 @kernel()
-def _add_tile(
-    values: Array,
-    genes: Array,
-    offsets: Array,
-    rank: Array,
-    place: Array,
-    ranks: Array,
-    order: Array,
-    strips: Array,
-    common: Array,
-    out: Array,
-) -> None:
-    """`place` is each gene's position among this thread's `ranks`, or their number for the other threads' genes."""
+def _lay_out(values: Array, genes: Array, offsets: Array, rank: Array, strips: Array) -> tuple[Array, ...]:
+    """Fill `strips` with the common genes. Return all entries by rank, and the rare genes' entries by cell."""
     n_common, size = len(strips) * WIDE, offsets[-1] - offsets[0]
-    starts = np.zeros(ranks.size + 3, np.int64)
+    starts = np.zeros(rank.size + 2, np.uint64)
     for entry in range(np.uint64(offsets[0]), np.uint64(offsets[-1])):
-        starts[np.uint32(place[np.uint32(genes[entry])] + 2)] += 1
-    starts = np.cumsum(starts)
-    by_gene, cells = np.empty(size, values.dtype), np.empty(size, np.int32)
-    rare_values, rare_genes = np.empty(size + 1, values.dtype), np.empty(size + 1, np.uint32)
-    rare_offsets, flat = np.zeros(offsets.size, np.int64), strips.reshape(-1)
+        starts[2:][rank[np.uint32(genes[entry])]] += np.uint64(1)
+    for column in range(1, starts.size):
+        starts[column] += starts[column - 1]
+    by_rank, cells, ends = np.empty(size, values.dtype), np.empty(size, np.int32), starts[1:]
+    rare_values, rare_genes = np.empty(size, values.dtype), np.empty(size, np.uint32)
+    rare_offsets, flat, n_rare = np.zeros(offsets.size, np.uint64), strips.reshape(-1), np.uint64(0)
     for i in range(flat.size):
         flat[i] = 0
-    n_rare, strip_size = np.uint64(0), np.uint64(strips.shape[1] * WIDE)
     for cell in range(offsets.size - 1):
         for entry in range(np.uint64(offsets[cell]), np.uint64(offsets[cell + 1])):
             gene, value = np.uint32(genes[entry]), values[entry]
-            own, column = np.uint64(place[gene] + 1), np.uint64(rank[gene])
-            by_gene[np.uint64(starts[own])], cells[np.uint64(starts[own])] = value, cell
-            starts[own] += 1
+            column = rank[gene]
+            by_rank[ends[column]], cells[ends[column]] = value, cell
+            ends[column] += np.uint64(1)
             if column < n_common:
-                flat[
-                    column // np.uint64(WIDE) * strip_size + np.uint64(cell * WIDE) + column % np.uint64(WIDE)
-                ] = value
+                strips[np.uint32(column // WIDE), cell, np.uint32(column % WIDE)] = value
             else:
                 rare_values[n_rare], rare_genes[n_rare] = value, gene
                 n_rare += np.uint64(1)
         rare_offsets[cell + 1] = n_rare
+    return by_rank, cells, starts, rare_values, rare_genes, rare_offsets
+
+
+@kernel()
+def _multiply(
+    strips: Array,
+    by_rank: Array,
+    cells: Array,
+    starts: Array,
+    rare_values: Array,
+    rare_genes: Array,
+    rare_offsets: Array,
+    order: Array,
+    thread: int,
+    n_threads: int,
+    common: Array,
+    out: Array,
+) -> None:
+    """A thread has every `n_threads`-th rank."""
     for strip in range(len(strips)):
-        for i in range(np.searchsorted(ranks, strip * WIDE), ranks.size):
-            first, last = starts[i], starts[i + 1]
-            add_wide_rows(by_gene[first:last], cells[first:last], strips[strip], 0, common[strip, i])
-    for i in range(np.searchsorted(ranks, n_common), ranks.size):
-        gene = np.uint32(order[ranks[i]])
+        for i in range((strip * WIDE - thread + n_threads - 1) // n_threads, common.shape[1]):
+            first, last = starts[thread + i * n_threads], starts[thread + i * n_threads + 1]
+            add_wide_rows(by_rank[first:last], cells[first:last], strips[strip], 0, common[strip, i])
+    for column in range(len(strips) * WIDE + thread, order.size, n_threads):
+        gene = np.uint32(order[column])
         total = out[gene]
-        for k in range(starts[i], starts[i + 1]):
-            value, j = np.float64(by_gene[k]), np.uint64(rare_offsets[cells[k]])
+        for k in range(starts[column], starts[column + 1]):
+            value, j = np.float64(by_rank[k]), rare_offsets[cells[k]]
             while rare_genes[j] != gene:  # the entries before it in its row
                 total[rare_genes[j]] += value * rare_values[j]
                 j += np.uint64(1)
@@ -142,13 +149,12 @@ def _add_tile(
 
 
 @kernel()
-def _add_common(common: Array, ranks: Array, order: Array, out: Array) -> None:
-    for i in range(ranks.size):
-        total = out[order[ranks[i]]]
-        for column in range(min(ranks[i] + 1, len(common) * WIDE)):
-            total[order[column]] += common[column // WIDE, i, column % WIDE] * (
-                0.5 if column == ranks[i] else 1.0
-            )
+def _add_common(common: Array, order: Array, thread: int, n_threads: int, out: Array) -> None:
+    for i in range(common.shape[1]):
+        own = thread + i * n_threads
+        total = out[order[own]]
+        for column in range(min(own + 1, len(common) * WIDE)):
+            total[order[column]] += common[column // WIDE, i, column % WIDE] * (0.5 if column == own else 1.0)
 
 
 def add_triangle(tile: Array, out: Array) -> None:

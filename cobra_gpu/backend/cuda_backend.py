@@ -60,7 +60,7 @@ class Cuda(Backend):
     def block_values(self, *, resident: bool) -> int:
         """A block in flight, its neighbours and their temporaries take at most half the free memory.
 
-        The floor serves a card whose memory is all in another allocator's pool. Blocks that cross the bus
+        The floor serves a GPU whose memory is all in another allocator's pool. Blocks that cross the bus
         stay small, so that their copies overlap with computing.
         """
         fitting = 1 << (max(self.free_bytes() // 128, 1 << 24).bit_length() - 1)

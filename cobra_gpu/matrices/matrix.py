@@ -92,7 +92,7 @@ class Matrix(ABC):
         xp = self.backend.xp
         rows = self.per_row(Step(self.backend.survey), 4)
         totals = self.backend.contiguous(rows[:, 0])
-        peaks = [xp.max(xp.abs(rows[:, column])) for column in range(4)]
+        peaks = [xp.max(xp.abs(totals)), *(xp.max(rows[:, column]) for column in (1, 2, 3))]
         largest_total, depth, maximum, fractional = self.backend.to_host(xp.stack(peaks))
         if not np.isfinite(largest_total):
             raise ValueError(self._describe_non_finite(self.backend.to_host(totals)))

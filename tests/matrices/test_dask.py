@@ -38,10 +38,11 @@ def test_the_result_is_lazy():
     reads = []
     X = da.from_array(COUNTS, chunks=(30, 12)).map_blocks(lambda x: reads.append(1) or x, meta=COUNTS[:0, :0])
     model = cg.Cobra().fit(X, BATCH, TYPE, COVARIATES)
+    reads.clear()
     result = model.transform(X, BATCH, TYPE, COVARIATES)
-    assert len(reads) == 3
+    assert not reads
     oracles.assert_parity(result[:30].compute(), EXPECTED[:30], COUNTS)
-    assert len(reads) == 4
+    assert len(reads) == 1
 
 
 @pytest.mark.parametrize("container", [np.asarray, sp.csr_matrix])
