@@ -22,7 +22,7 @@ from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).parents[1]
-BENCHMARKS = ["labelled", "label_free", "corrected_pca", "scpls_speed"]
+BENCHMARKS = ["labelled", "label_free", "corrected_pca", "scpls_speed", "gpu_features"]
 """The modules of bench/ that have a ``card(backend, scale)``."""
 LIMIT = 470  # seconds, in all
 SANITIZER_TOOLS = ["memcheck", "racecheck", "synccheck"]
@@ -46,7 +46,7 @@ def parts(rehearse: bool) -> dict[str, tuple[list[str], int]]:
     for name in BENCHMARKS:
         commands[name] = (
             [sys.executable, "-m", "bench.card", "--benchmark", name, *["--rehearse"] * rehearse],
-            70,
+            55,
         )
     for tool in SANITIZER_TOOLS:
         commands[tool] = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "9", *kernels], 50
@@ -121,7 +121,8 @@ def main() -> int:
     }
     for name, (command, seconds) in parts(arguments.rehearse).items():
         if arguments.only is None or name in arguments.only:
-            part = result["parts"][name] = run(command, min(seconds, deadline - time.monotonic()))
+            limit = LIMIT if arguments.rehearse else min(seconds, deadline - time.monotonic())
+            part = result["parts"][name] = run(command, limit)
             arguments.out.write_text(json.dumps(result, indent=1) + "\n")
             print(
                 f"{name}: {part['status']}", part["output"][-600:] * (part["status"] != "passed"), flush=True

@@ -96,12 +96,11 @@ def card(backend: Any, scale: float) -> Iterator[Row]:
             backend, lambda: cg.pp.cobra(adata, "batch", label_key="cell_type", device=device, inplace=False)
         )
 
-    if backend.name == "cuda":  # an AnnData holds CuPy's containers, but not the emulated card's
-        import cupyx.scipy.sparse
+    import cupyx.scipy.sparse
 
-        yield Row("`pp.cobra`, dense counts", from_counts(X), "100 ms", 0.1, 1)
-        sparse = cupyx.scipy.sparse.vstack([cupyx.scipy.sparse.csr_matrix(seed.X)] * repeats, format="csr")
-        yield Row("`pp.cobra`, CSR counts", from_counts(sparse), "100 ms", 0.1, 1)
+    yield Row("`pp.cobra`, dense counts", from_counts(X), "100 ms", 0.1, 1)
+    sparse = cupyx.scipy.sparse.vstack([cupyx.scipy.sparse.csr_matrix(seed.X)] * repeats, format="csr")
+    yield Row("`pp.cobra`, CSR counts", from_counts(sparse), "100 ms", 0.1, 1)
     for n_cells in sorted({min(n, X.shape[0]) for n in (2_000, 20_000, 200_000)}):
         values = backend.to_host(X[:n_cells, :])
         yield Row(
@@ -119,11 +118,10 @@ def dense_design(backend: Any, X: Any, groups: Any) -> Any:
         xp.astype(codes[:, None] == xp.arange(n, device=X.device), X.dtype)
         for codes, n in [(groups, 96), (groups % 12, 12)]
     )
-    solve = (
-        (lambda A: xp.linalg.lstsq(A, X, rcond=None)[0])
-        if backend.name == "cuda"
-        else (lambda A: xp.linalg.pinv(A) @ X)
-    )
+
+    def solve(design: Any) -> Any:
+        return xp.linalg.lstsq(design, X, rcond=None)[0]
+
     result = full @ -solve(full)
     result += X
     result += biology @ solve(biology)

@@ -106,11 +106,16 @@ class Cusolver:
         vector(values, n, DTYPES[kind])[:], symmetric[...], status = lapack.dsyevd(symmetric, lower=not upper)
         report(rest[-1], status)
 
-    def dgesvd(self, job, _job, m, n, a, lda, values, u, ldu, vt, ldvt, *rest):
+    def sgesvd(self, *arguments):
+        self.dgesvd(*arguments, kind=np.float32)
+
+    def dgesvd(self, job, _job, m, n, a, lda, values, u, ldu, vt, ldvt, *rest, kind=np.float64):
         assert m >= n, "CUSOLVER_STATUS_INVALID_VALUE"
-        left, vector(values, n)[:], right = np.linalg.svd(matrix(a, m, n, lda), full_matrices=chr(job) == "A")
+        left, vector(values, n, kind)[:], right = np.linalg.svd(
+            matrix(a, m, n, lda, kind), full_matrices=chr(job) == "A"
+        )
         if chr(job) != "N":
-            matrix(u, *left.shape, ldu)[...], matrix(vt, n, n, ldvt)[...] = left, right
+            matrix(u, *left.shape, ldu, kind)[...], matrix(vt, n, n, ldvt, kind)[...] = left, right
         report(rest[-1], 0)
 
 
