@@ -187,10 +187,11 @@ def survey(
 
 @kernel(inline="always")
 def _log1p(x: float) -> float:
-    """Within 3 units in the last place, and without a branch or a call, so that loops over it are vectorised.
+    """``log1p(max(x, 0))`` to rounding, without a branch or a call, so that loops over it are vectorised.
 
     With ``1 + x = m 2^k`` and m within a factor of √2 of 1, ``log m = 2 atanh(s)`` for ``s = (m - 1) / (m + 1)``.
     """
+    x = 0.0 if x < 0 else x
     u = 1.0 + x
     bits = np.float64(u).view(np.int64)
     k = (bits - ROOT_HALF) >> 52
@@ -201,8 +202,7 @@ def _log1p(x: float) -> float:
     odd = 1 / 3 + w * (1 / 7 + w * (1 / 11 + w * (1 / 15 + w * (1 / 19))))
     even = 1 / 5 + w * (1 / 9 + w * (1 / 13 + w * (1 / 17 + w * (1 / 21))))
     lost = (x - (u - 1.0)) / u  # what rounding 1 + x took away
-    result = np.int32(k) * LOG_2 + (2 * s + (2 * s * z * (odd + z * even) + lost))
-    return result if u > 0 else np.nan
+    return np.int32(k) * LOG_2 + (2 * s + (2 * s * z * (odd + z * even) + lost))
 
 
 @kernel()

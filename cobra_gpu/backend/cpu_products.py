@@ -161,7 +161,7 @@ def add_triangle(tile: Array, out: Array) -> None:
     """Add one triangle of ``tile.T @ tile``, with half its diagonal, in place. Both are C-contiguous float64."""
     diagonal, size, one = np.einsum("ii->i", out), ctypes.c_int(len(out)), ctypes.c_double(1)
     diagonal *= 2
-    numbers = map(ctypes.byref, (size, ctypes.c_int(len(tile)), one))
+    numbers = ctypes.byref(size), ctypes.byref(ctypes.c_int(len(tile))), ctypes.byref(one)
     arrays = tile.ctypes, ctypes.byref(size), ctypes.byref(one), out.ctypes, ctypes.byref(size)
     _syrk()(b"U", b"N", *numbers, *arrays)
     diagonal /= 2

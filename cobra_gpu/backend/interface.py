@@ -106,7 +106,8 @@ class Backend(ABC):
     ) -> Block:
         """``log1p(block[i] * cell_factors[i]) * gene_factors[groups[i]]``.
 
-        Sparse stays sparse. A dense block may be given an `out`, which may be the block itself.
+        Negative values, which in counts are rounding noise, are taken as 0. Sparse stays sparse. A dense block may be
+        given an `out`, which may be the block itself.
         """
 
     @abstractmethod

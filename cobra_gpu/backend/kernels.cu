@@ -187,7 +187,7 @@ KERNEL scaled_log1p(const VALUE* values, const int* genes, const i64* offsets,
             const i64 j = first + a * THREADS;
             if (j >= stop) break;
             const int count = loaded[a] >= 0 && loaded[a] < THREADS ? (int)loaded[a] : 0;
-            const double logarithm = count == loaded[a] ? known[count] : log1p(loaded[a] * cell_factor);
+            const double logarithm = count == loaded[a] || loaded[a] < 0 ? known[count] : log1p(loaded[a] * cell_factor);
             out[j] = logarithm * factors[genes ? genes[j] : j - start];
         }
     }

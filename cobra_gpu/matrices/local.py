@@ -119,7 +119,7 @@ class LocalMatrix(Matrix):
             and not self.steps
             and source.n_values > FULL * np.prod(self.shape)
         ):
-            result = source.to_dense()
+            result: Array = source.to_dense()
         elif source.is_dense and source.copies and not (self.steps or source.on_disk):
             self.require_room()
             result = source.read(0, self.shape[0])

@@ -33,13 +33,12 @@ class Uploads:
     def send(self, block: Block, start: int, pick: Step | None, *, keep: bool) -> tuple[Block, bool]:
         """Upload a host block, and say whether it stays."""
         sent, kept = map_arrays(self._backend.upload, block), self._kept.setdefault(id(pick), [])
-        values = block.data if isinstance(block, Csr) else block
-        size = values.nbytes if values is block else values.nbytes + block.indices.nbytes
+        size = block.data.nbytes + block.indices.nbytes if isinstance(block, Csr) else block.nbytes
         if not keep or size > self._room or (kept and start < kept[-1][1]):
             return sent, False
         if not self._picks:  # once the blocks are dropped, an upload may reuse memory that kernels still read
             weakref.finalize(self, self._backend.synchronize).atexit = False
         self._room -= size
         self._picks.append(pick)
-        kept.append((start, start + block.shape[0], sent, None if values is block else block.indptr))
+        kept.append((start, start + block.shape[0], sent, getattr(block, "indptr", None)))
         return sent, True

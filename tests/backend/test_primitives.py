@@ -111,6 +111,12 @@ def test_log1p(case):
     case.check(result, np.log1p(case.values * cell_factors[:, None]) * gene_factors[case.groups])
 
 
+def test_log1p_takes_negative_values_as_zero(tier):
+    block, ones = tier.asarray([[-1e-3, 2.5, -7.0, 3.0]]), tier.asarray([[1.0] * 4])
+    result = tier.log1p(block, tier.asarray([2000.0]), tier.zeros((1,), "int64"), ones)
+    np.testing.assert_allclose(tier.to_host(result), np.log1p([[0, 5000, 0, 6000]]), rtol=1e-15)
+
+
 def test_products(case):
     backend, values = case.backend, case.values
     right = case.rng.normal(size=(values.shape[1], 4))

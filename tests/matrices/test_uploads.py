@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 
+import cobra_gpu as cg
 from cobra_gpu.backend import choice
 from cobra_gpu.matrices import open_matrix
 from tests import oracles
@@ -61,3 +62,10 @@ def test_genes_and_cells_are_picked_before_the_upload(X):
 
     assert crossings(X, twice) < 0.12
     assert crossings(X, lambda logs: logs.cells(CELLS)) < 0.06
+
+
+def test_a_labelled_correction_of_data_on_the_gpu_waits_once():
+    X, cells = choice.cuda().asarray(LOGS), np.arange(200)
+    with software.counting() as tally:
+        cg.correct(X, cells % 2, cells % 3, {"age": np.sqrt(cells)})
+    assert tally["waits"] == 1
