@@ -51,10 +51,14 @@ class Examination:
         self.contacts = tuple(contacts(stage.nearest, members) for stage in (before, after))
         self._gap, gap_after = (separations(stage.points, members) for stage in (before, after))
         self._overlap = gap_after < OVERLAPPING
-        self._joined = self._overlap & (self._gap >= np.maximum(2 * gap_after, OVERLAPPING))
         self._met = self.comparable & (self.contacts[1] >= np.where(self._overlap, APART, 2 * APART))
+        # Samples in which nothing has met may still have been pulled most of the way onto each other.
+        same_sample = (populations.sample[:, None] == populations.sample).astype(np.float32)
+        strangers = self.comparable & (same_sample @ self._met @ same_sample == 0)
+        together = self._met | (self._same_batch & self._overlap) | (strangers & (self._gap >= 3 * gap_after))
         is_major = populations.sizes >= MINOR * populations.sizes[:, None]
-        self._joined, self._well_met = self._joined & is_major, self._met & is_major
+        self._joined = together & is_major & (self._gap >= np.maximum(2 * gap_after, OVERLAPPING))
+        self._well_met = self._met & is_major
         self._shared_labels = _overlaps(cell_type, members)
 
     def finding(self, p: int) -> Finding:
@@ -99,10 +103,10 @@ class Examination:
             if self._were_alike(p, q)
             or not any(self._were_alike(s, q) for s in self._largest((joined[q] | joined[:, q]) & siblings))
         }
-        alike, unlike, unknown = ([q for q in answers if answers[q] is each] for each in (True, False, None))
-        if unlike and len(unlike) >= len(alike):
+        unlike, unknown = ([q for q in answers if answers[q] is each] for each in (False, None))
+        if unlike and 2 * populations.sizes[unlike].sum() >= populations.sizes[list(answers)].sum():
             return Finding("merged", np.array(unlike))
-        alone = [q for q in unknown if self._gap[p, q] >= DISTINCT and np.isnan(populations.position(p, q))]
+        alone = [q for q in unknown if self._gap[p, q] >= DISTINCT and np.isnan(self._position(p, q))]
         return Finding("unproven", np.array(alone)) if alone and len(alone) == len(answers) else None
 
     def _are_same(self, p: int, q: int) -> bool | None:
@@ -132,7 +136,7 @@ class Examination:
             return True
         if populations.continuation(p, q) >= CONTINUES:
             return False
-        if populations.position(p, q) >= ALIKE:
+        if self._position(p, q) >= ALIKE:
             return True
         if not labels < 1 / 4 and populations.coexpression(p, q) >= ALIKE:
             return True
@@ -140,8 +144,14 @@ class Examination:
 
     def _are_unlike(self, p: int, q: int) -> bool:
         """Position alone cannot say so, since a batch effect may be peculiar to one type."""
-        position, coexpression = self._populations.position(p, q), self._populations.coexpression(p, q)
+        position, coexpression = self._position(p, q), self._populations.coexpression(p, q)
         return coexpression < UNLIKE and not position + coexpression >= 2 * UNLIKE
+
+    def _position(self, p: int, q: int) -> float:
+        """The better of two: among the populations that are nearest before, and among those that met."""
+        populations, sample = self._populations, self._populations.sample
+        ours, theirs = np.nonzero(self._met & np.outer(sample == sample[p], sample == sample[q]))
+        return float(np.fmax(populations.position(p, q), populations.position_among(p, q, ours, theirs)))
 
     def _largest(self, mask: NDArray[np.bool_]) -> list[int]:
         chosen = np.flatnonzero(mask)

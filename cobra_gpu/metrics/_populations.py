@@ -64,9 +64,13 @@ class Populations:
         return float(product / np.sqrt(one.strength * other.strength))
 
     def position(self, p: int, q: int) -> float:
-        """The smaller of its two cosines, or NaN if the samples have no other pair of populations."""
+        """`position_among` the pairs of their samples that are each other's nearest."""
         ours, theirs, mutual = self._aligned(self.sample[p], self.sample[q])
-        if not (others := mutual & (ours != p) & (theirs != q)).any():
+        return self.position_among(p, q, ours[mutual], theirs[mutual])
+
+    def position_among(self, p: int, q: int, ours: Cells, theirs: Cells) -> float:
+        """The smaller of its two cosines, or NaN if none of these pairs of populations is without P and Q."""
+        if not (others := (ours != p) & (theirs != q)).any():
             return np.nan
         our_rest, their_rest = self._means(ours[others], theirs[others])
         one, other = self._centres[[p, q]]
