@@ -18,7 +18,7 @@ CELLS = 1_000_000
 def plan(*columns: Any) -> None:
     settings = CobraSettings()
     design = Design.of(Metadata.of((CELLS, 1), *columns, unlabeled=settings.unlabeled), settings)
-    design.preserved, design.is_spared, list(design.notes())  # noqa: B018
+    design.preserved, design.is_spared, list(design.notes())
 
 
 def rows() -> Iterator[Row]:

@@ -72,6 +72,11 @@ class Cpu(Backend):
         in_pieces(piece, len(out), out.size)
         return out
 
+    def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        with quiet_blas():
+            runs = in_pieces(lambda *run: [*map(function, items[slice(*run)])], len(items), len(items) << 18)
+        return [result for run in runs for result in run]
+
     def free_bytes(self) -> int:
         return free_host_bytes()
 

@@ -5,7 +5,7 @@ float64, in a fixed order, and round once to the block's dtype. None of them kno
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -57,6 +57,18 @@ class Backend(ABC):
 
     @abstractmethod
     def to_host(self, array: Array) -> NDArray[Any]: ...
+
+    def all_to_host(self, *arrays: Array) -> list[NDArray[Any]]:
+        """Several float64 arrays, for one wait."""
+        if self.is_host:
+            return list(arrays)
+        flat = self.to_host(self.xp.concat([self.xp.reshape(array, (-1,)) for array in arrays]))
+        parts = np.split(flat, np.cumsum([array.size for array in arrays])[:-1])
+        return [part.reshape(array.shape) for part, array in zip(parts, arrays, strict=True)]
+
+    def each(self, function: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """The function of each item, where each is a good deal of array work. The CPU shares them among threads."""
+        return [function(item) for item in items]
 
     # Memory and streams
 

@@ -93,7 +93,7 @@ def fit_record(result: Fit, where: Keys, source: Slot) -> dict[str, Any]:
         "n_singletons": result.n_singletons,
         "warnings": result.notes,
     }
-    if len(contrasts := result.design.contrasts):
+    if len(contrasts := result.contrasts):
         record["contrasts"] = contrasts.set_axis(contrasts.index.astype(str))
     return record
 
@@ -107,7 +107,7 @@ def cluster_fields(result: Fit, key: str = PSEUDO) -> tuple[dict[str, Any], dict
     record = result.settings.record() | {
         "n_clusters": len(labels.categories),
         "n_pcs": found.n_pcs,
-        "n_genes": len(found.classifier.space.genes),
+        "n_genes": found.n_genes,
         "variance": found.variances,
         "variance_ratio": found.variances / (found.total_variance or 1.0),
         "history": found.history.set_axis(found.history.index.astype(str)),

@@ -33,21 +33,19 @@ def test_what_is_written_can_be_saved(adata, tmp_path):
     assert 0 < record["variance_ratio"].sum() < 1
 
 
-def test_cobra_corrects_with_those_labels(adata):
-    adata.obs["found"] = labels(adata)
+def test_the_paper_corrects_with_those_labels(adata):
+    adata.obs["found"] = labels(adata, flavor="paper")
     assert not adata.uns
     expected = cg.pp.cobra(adata, "batch", label_key="found", inplace=False)
-    cg.pp.cobra(adata, "batch")
+    cg.pp.cobra(adata, "batch", flavor="paper")
     np.testing.assert_array_equal(adata.X, expected)
-    assert list(adata.obs["pseudo_cell_type"]) == list(adata.obs["found"])
+
+
+def test_cobra_writes_the_same_labels(adata):
+    found = labels(adata)
+    cg.pp.cobra(adata, "batch")
+    assert list(adata.obs["pseudo_cell_type"]) == list(found)
     assert adata.uns["pseudo_cell_type"]["flavor"] == "default"
-
-
-def test_clustering_comes_before_the_papers_scaling(adata):
-    logged = adata.copy()
-    cg.pp.cobra(logged, "batch")
-    cg.pp.cobra(adata, "batch", normalize="paper")
-    np.testing.assert_array_equal(*(each.uns["pseudo_cell_type"]["variance"] for each in (adata, logged)))
 
 
 def test_the_paper_keeps_the_round_with_the_best_bic(adata):
@@ -58,7 +56,7 @@ def test_the_paper_keeps_the_round_with_the_best_bic(adata):
     assert bic[-2] == pytest.approx(bic.min())
 
 
-@pytest.mark.filterwarnings("ignore:.*coincide")
+@pytest.mark.filterwarnings("ignore:.*clusters of one batch")
 @pytest.mark.parametrize("flavor", ["default", "paper"])
 @pytest.mark.parametrize(
     ("n_clusters", "allowed"), [(1, [1]), (7, [7]), ((2, 3), [2, 3]), ([20, 22], [20, 21, 22])]

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.backend import Array, Backend
+from cobra_gpu.backend import Array, Backend, Weights
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.projection import Term, residuals
@@ -21,7 +21,7 @@ class Correction:
     """What is subtracted: ``weights[i] @ effects[groups[i]]`` from cell i. Its rank is the table's height."""
 
     groups: NDArray[np.int64]
-    weights: Array  # cells x weights
+    weights: Weights  # cells x weights
     effects: Array  # groups x weights x genes
 
     @classmethod

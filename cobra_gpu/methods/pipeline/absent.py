@@ -22,24 +22,32 @@ def absent_gene_notes(
     sizes: NDArray[Any],
     batch: Factor,
 ) -> list[str]:
-    """Name the batches in which many genes are all zero, although their cell types express them elsewhere.
-
-    `means` has a row for each group of cells, of which the next three give the batch, the type and the size.
-    This waits for the device once, and so also refuses NaN and infinity in the means.
-    """
-    backend, xp, means = values.backend, values.backend.xp, values.backend.contiguous(means)
+    """`absent_notes`, from a row of means for each group of cells, whose batch, type and size are given."""
+    backend, means = values.backend, values.backend.contiguous(means)
     table = np.zeros((len(batch.levels), types.max() + 1))
     np.add.at(table, (batches, types), sizes)
     sums, weights = [], backend.asarray(sizes[:, None], "float64")
     for codes, count in zip((batches, types), table.shape, strict=True):
         sums.append(backend.zeros((count, 1, means.shape[1])))
         backend.add_sums(means, backend.asarray(codes), weights, False, sums[-1])
-    expected = backend.asarray(table / np.maximum(table.sum(axis=0), 1e-300)) @ sums[1][:, 0, :]
-    is_absent = (sums[0][:, 0, :] == 0) & (expected > EXPECTED_SUM)
-    counts = backend.to_host(xp.sum(xp.astype(is_absent, xp.float64), axis=1) + 0 * xp.sum(sums[0]))
+    return absent_notes(values, sums[0][:, 0, :], sums[1][:, 0, :], table, batch)
+
+
+def absent_notes(
+    values: Matrix, by_batch: Array, by_type: Array, sizes: NDArray[Any], batch: Factor
+) -> list[str]:
+    """Name the batches in which many genes are all zero, although their cell types express them elsewhere.
+
+    It takes the genes' sums by batch and by type, and the batches x types table of sizes. It waits for the device
+    once, and so also refuses NaN and infinity in the sums.
+    """
+    backend, xp = values.backend, values.backend.xp
+    expected = backend.asarray(sizes / np.maximum(sizes.sum(axis=0), 1e-300)) @ by_type
+    is_absent = (by_batch == 0) & (expected > EXPECTED_SUM)
+    counts = backend.to_host(xp.sum(xp.astype(is_absent, xp.float64), axis=1) + 0 * xp.sum(by_batch))
     if not np.isfinite(counts).all():
-        values.require_finite(sums[0])
-    (odd,) = np.nonzero(counts >= np.clip(MANY_SHARE * means.shape[1], 3, MANY_GENES))
+        values.require_finite(by_batch)
+    (odd,) = np.nonzero(counts >= np.clip(MANY_SHARE * by_batch.shape[1], 3, MANY_GENES))
     if not len(odd):
         return []
     worst = int(np.argmax(counts))

@@ -10,7 +10,8 @@ so only ``X'X`` touches the data, which stays sparse.
 
 import numpy as np
 
-from cobra_gpu.backend import Array
+from cobra_gpu.backend import Array, SparseWeights
+from cobra_gpu.backend.blocks import map_arrays
 from cobra_gpu.matrices import Matrix, in_memory
 from cobra_gpu.methods.cobra.effects import Correction
 from cobra_gpu.methods.eigen import lanczos
@@ -22,13 +23,10 @@ ONE_PASS_GENES = 6_000  # up to here, the covariance is worth its memory: it tak
 def corrected_components(matrix: Matrix, correction: Correction, n_comps: int) -> tuple[Array, Components]:
     """The cells' scores, and the components."""
     backend, xp = matrix.backend, matrix.backend.xp
-    (n_cells, n_genes), n_strata = matrix.shape, correction.effects.shape[0]
-    stratum, weights = correction.groups, correction.weights
+    n_cells, n_genes = matrix.shape
     matrix = matrix.cached()
 
-    with_constant = np.column_stack([weights, np.ones(n_cells)])
-    sums = matrix.group_sums(stratum, n_strata, with_constant)
-    weight_sums = in_memory(weights, backend).group_sums(stratum, n_strata, with_constant)
+    sums, weight_sums = _weighted_sums(matrix, correction)
     removed = weight_sums @ correction.effects
     mean = xp.sum(sums[:, -1, :] - removed[:, -1, :], axis=0) / n_cells
     # The means join A and E as one more row of each.
@@ -54,5 +52,25 @@ def corrected_components(matrix: Matrix, correction: Correction, n_comps: int) -
     scores = matrix.matmul(components.loadings)
     scores -= mean @ components.loadings
     effects = backend.contiguous(correction.effects @ components.loadings)
-    backend.subtract(scores, backend.asarray(stratum), backend.asarray(weights), effects, scores)
+    weights = map_arrays(backend.asarray, correction.weights)
+    backend.subtract(scores, backend.asarray(correction.groups), weights, effects, scores)
     return scores, components
+
+
+def _weighted_sums(matrix: Matrix, correction: Correction) -> tuple[Array, Array]:
+    """``W'X`` and ``W'W`` for each group, each with a last row of plain sums."""
+    backend, xp, weights, groups = matrix.backend, matrix.backend.xp, correction.weights, correction.groups
+    n_groups, width, _ = correction.effects.shape
+    if not isinstance(weights, SparseWeights):
+        dense = np.column_stack([weights, np.ones(len(groups))])
+        return matrix.group_sums(groups, n_groups, dense), in_memory(weights, backend).group_sums(
+            groups, n_groups, dense
+        )
+    columns = xp.concat([weights.columns, backend.zeros((len(groups), 1), "int32") + width], axis=1)
+    values = xp.concat([weights.values, backend.zeros((len(groups), 1)) + 1.0], axis=1)
+    products, first = backend.zeros((n_groups * (width + 1), width, 1)), backend.asarray(groups) * (width + 1)
+    for entry in range(columns.shape[1]):
+        rows = first + xp.astype(columns[:, entry], xp.int64)
+        backend.add_sums(backend.contiguous(values[:, entry : entry + 1]), rows, weights, False, products)
+    sums = matrix.group_sums(groups, n_groups, SparseWeights(columns, values, width + 1))
+    return sums, xp.reshape(products, (n_groups, width + 1, width))

@@ -16,6 +16,7 @@ from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.normalization import look_like_counts
 from cobra_gpu.methods.pipeline.fit import Fit
 from cobra_gpu.methods.pseudo.classifier import Classifier
+from cobra_gpu.methods.soft.reference import SoftReference
 from cobra_gpu.methods.transfer.atlas import Atlas
 
 
@@ -26,7 +27,9 @@ class Model:
     settings: CobraSettings
     takes_counts: bool
     """Whether the values that were corrected were counts, and not logarithms."""
-    tables: Tables
+    tables: Tables | None = None
+    """Of the exact projection. A model has these, or else `soft`."""
+    soft: SoftReference | None = None
     contrasts: pd.DataFrame
     n_singletons: int
     gene_names: NDArray[Any] | None = None
@@ -43,42 +46,57 @@ class Model:
         model = cls(
             settings=fit.settings,
             takes_counts=fit.settings.normalize == "none" and look_like_counts(fit.values),
-            tables=Tables.of(fit.design, fit.means, fit.correction.effects, fit.values.backend),
-            contrasts=fit.design.contrasts,
+            contrasts=fit.contrasts,
             n_singletons=fit.n_singletons,
             gene_names=gene_names,
         )
+        backend, batches = fit.values.backend, fit.metadata.batch.levels
+        if fit.soft is None:
+            model = replace(model, tables=Tables.of(fit.design, fit.means, fit.correction.effects, backend))
+        else:
+            model = replace(model, soft=SoftReference.of(fit.soft, fit.soft_effects, batches, backend))
         if (found := fit.clusters) is None:
             return model
         return replace(model, classifier=found.classifier, labels=found.labels, history=found.history)
 
     @property
+    def projection(self) -> Tables:
+        assert self.tables is not None
+        return self.tables
+
+    @property
     def n_genes(self) -> int:
-        return int(self.tables.effects.shape[2])
+        return int((self.soft or self.projection).effects.shape[2])
 
     @property
     def covariates(self) -> list[str]:
         """The names of those that other cells must have."""
-        return [*self.tables.strata.names[FIRST_COVARIATE:], *self.tables.strata.slope_names]
+        if self.soft:
+            return self.soft.terms.names
+        return [*self.projection.strata.names[FIRST_COVARIATE:], *self.projection.strata.slope_names]
 
     @property
     def batches(self) -> set[str]:
-        return set(self.tables.strata.labels[:, BATCH])
+        return set(self.soft.batches if self.soft else self.projection.strata.labels[:, BATCH])
 
     def correction(self, matrix: Matrix, metadata: Metadata, columns: NDArray[Any] | slice) -> Correction:
         """The correction of cells of the fitted batches. The matrix holds these `columns` of the fitted genes."""
         self.require_scale(matrix)
+        if self.soft:
+            return self.soft.correction(matrix, metadata, np.arange(self.n_genes)[columns], self.labels)
         if metadata.cell_type is None:
-            types = self._classifier(columns).predict(matrix, self.tables.strata.aligned(metadata))
+            types = self._classifier(columns).predict(matrix, self.projection.strata.aligned(metadata))
             metadata = replace(metadata, cell_type=types)
-        return self.tables.for_genes(columns).correction(metadata, self.settings)
+        return self.projection.for_genes(columns).correction(metadata, self.settings)
 
     def mapping(self, matrix: Matrix, metadata: Metadata, columns: NDArray[Any] | slice) -> Correction:
         """The correction of new batches onto the fitted ones."""
         self.require_scale(matrix)
+        if self.soft:
+            return self.soft.mapping(matrix, metadata, np.arange(self.n_genes)[columns], self.settings.rng)
         if metadata.cell_type is None:
             metadata = replace(metadata, cell_type=self._classifier(columns).place(matrix, metadata))
-        return self.tables.for_genes(columns).mapping(matrix, metadata, self.settings)
+        return self.projection.for_genes(columns).mapping(matrix, metadata, self.settings)
 
     def require_scale(self, matrix: Matrix) -> None:
         """Refuse counts if the fit was given none."""

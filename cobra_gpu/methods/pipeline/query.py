@@ -47,6 +47,8 @@ def map_cells(values: Matrix, metadata: Metadata, model: Model, columns: NDArray
     positions[columns] = np.arange(len(columns))
     rng = np.random.default_rng(model.settings.rng)
     prediction = predict(values, metadata.batch.codes, model.atlas.for_columns(positions), rng)
+    if model.soft:
+        return Mapped(model.soft.mapping(values, metadata, columns, rng, prediction.is_novel), prediction)
     names, codes = np.append(model.atlas.types, NOVEL), np.where(prediction.is_novel, -1, prediction.types)
     codes %= len(names)
     if (given := metadata.cell_type or metadata.anchors) is not None and model.labels is None:
@@ -56,7 +58,7 @@ def map_cells(values: Matrix, metadata: Metadata, model: Model, columns: NDArray
         )
     distinct = Factor.of("cell_type", names)
     types = replace(distinct, codes=distinct.codes[codes]).take(slice(None))
-    correction = model.tables.for_genes(columns).mapping(
+    correction = model.projection.for_genes(columns).mapping(
         values, replace(metadata, cell_type=types, anchors=None), model.settings, offset_others=True
     )
     return Mapped(correction, prediction)

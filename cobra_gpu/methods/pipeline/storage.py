@@ -25,6 +25,11 @@ from cobra_gpu.methods.cobra.tables import Tables
 from cobra_gpu.methods.pipeline.model import Model
 from cobra_gpu.methods.pseudo.classifier import Classifier
 from cobra_gpu.methods.pseudo.space import Space
+from cobra_gpu.methods.soft.effects import Kinship
+from cobra_gpu.methods.soft.frame import Frame
+from cobra_gpu.methods.soft.reference import SoftReference
+from cobra_gpu.methods.soft.regression import Terms
+from cobra_gpu.methods.soft.weights import Anchors, Clusters
 from cobra_gpu.methods.transfer.atlas import Atlas
 
 FORMAT = "cobra_gpu.Cobra"
@@ -36,7 +41,7 @@ class Entry:
     attribute: str
     """Its path in a `Model`."""
     kind: str
-    """A dtype; or one of "text", "table", "settings", "flag" and "count", which are stored as UTF-8 JSON."""
+    """A dtype; or one of "text", "table", "settings", "flag", "count" and "number", which are stored as UTF-8 JSON."""
     shape: str = ""
     """The names of its dimensions. Those with one name are equally long."""
     indexes: str = ""
@@ -73,6 +78,37 @@ SCHEMA = {
     "classifier/effects": Entry("classifier.effects", "float64", "groups types components"),
     "classifier/present": Entry("classifier.present", "bool", "groups types"),
     "classifier/covariance": Entry("classifier.covariance", "float64", "components components"),
+    "soft/genes": Entry("soft.frame.space.genes", "int64", "chosen", indexes="genes"),
+    "soft/loadings": Entry("soft.frame.space.loadings", "float64", "chosen components"),
+    "soft/centre": Entry("soft.frame.space.centre", "float64", "components"),
+    "soft/means": Entry("soft.frame.means", "float64", "chosen"),
+    "soft/variances": Entry("soft.frame.all_variances", "float64", "components"),
+    "soft/n_inside": Entry("soft.frame.n_inside", "count"),
+    "soft/noise": Entry("soft.frame.noise", "number"),
+    "soft/spread": Entry("soft.spread", "number"),
+    "soft/batches": Entry("soft.batches", "text", "batches"),
+    "soft/in_reference": Entry("soft.in_reference", "bool", "batches"),
+    "soft/centres": Entry("soft.clusters.centres", "float64", "clusters components"),
+    "soft/shifts": Entry("soft.clusters.shifts", "float64", "batches clusters components"),
+    "soft/allowed": Entry("soft.clusters.allowed", "bool", "batches clusters"),
+    "soft/floor": Entry("soft.clusters.floor", "number"),
+    "soft/types": Entry("soft.type_of", "int64", "clusters", indexes="clusters"),
+    "soft/label_names": Entry("soft.anchors.names", "text", "label_names"),
+    "soft/labels": Entry("soft.anchors.label_of", "int64", "clusters", indexes="label_names"),
+    "soft/label_shares": Entry("soft.anchors.shares", "float64", "clusters"),
+    "soft/closeness": Entry("soft.kinship.closeness", "float64", "soft_columns soft_columns"),
+    "soft/certainty": Entry("soft.kinship.certainty", "float64", "soft_columns"),
+    "soft/factors": Entry("soft.terms.factors", "text", "levels"),
+    "soft/levels": Entry("soft.terms.levels", "text", "levels"),
+    "soft/slopes": Entry("soft.terms.slopes", "text", "soft_slopes"),
+    "soft/slope_centres": Entry("soft.terms.centres", "float64", "soft_slopes"),
+    "soft/slope_scales": Entry("soft.terms.scales", "float64", "soft_slopes"),
+    "soft/totals": Entry("soft.totals", "float64", "batches soft_columns terms"),
+    "soft/effects": Entry("soft.effects", "float64", "batches soft_columns genes"),
+    "soft/biology": Entry("soft.biology", "float64", "soft_columns terms genes"),
+    "soft/restored": Entry("soft.restored", "float64", "soft_columns terms genes"),
+    "soft/weight_columns": Entry("soft.columns", "int32", "cells entries", indexes="soft_columns"),
+    "soft/weights": Entry("soft.values", "float64", "cells entries"),
     "atlas/genes": Entry("atlas.genes", "int64", "atlas_genes", indexes="genes"),
     "atlas/loadings": Entry("atlas.loadings", "float64", "atlas_genes atlas_components"),
     "atlas/covariance": Entry("atlas.covariance", "float64", "atlas_components atlas_components"),
@@ -88,6 +124,13 @@ PARTS: dict[str, Any] = {  # the class of each attribute that holds entries, inn
     "tables": Tables,
     "classifier.space": Space,
     "classifier": Classifier,
+    "soft.frame.space": Space,
+    "soft.frame": Frame,
+    "soft.clusters": Clusters,
+    "soft.anchors": Anchors,
+    "soft.kinship": Kinship,
+    "soft.terms": Terms,
+    "soft": SoftReference,
     "atlas": Atlas,
     "": Model,
 }
@@ -166,6 +209,14 @@ def _require_shapes(values: Mapping[str, Any]) -> None:
             raise ValueError(f"{key} points outside the {lengths[name]:,} {name}")
     if lengths.get("weights", 1) != lengths.get("slopes", 0) + 1:
         raise ValueError("its weights do not fit its numeric covariates")
+    if ("soft/effects" in values) == ("projection/effects" in values):
+        raise ValueError("it must hold one table of effects")
+    if "soft/effects" in values and (
+        lengths["soft_columns"] != lengths["clusters"] + lengths.get("label_names", 0)
+        or lengths["terms"] != 1 + lengths["levels"] + lengths["soft_slopes"]
+        or not 0 <= values.get("soft/n_inside", 0) <= lengths["components"]
+    ):
+        raise ValueError("its soft clusters do not fit its labels, covariates or components")
 
 
 def _encode(value: Any, kind: str) -> Any:
@@ -181,7 +232,9 @@ def _decode(key: str, array: Any, kind: str) -> Any:
             raise ValueError(f"{key} must hold finite values of type {kind}")
         return array.astype(kind, copy=False)
     value = json.loads(array.tobytes())
-    if type(value).__name__ != {"text": "list", "flag": "bool", "count": "int"}.get(kind, "dict"):
+    if type(value).__name__ != {"text": "list", "flag": "bool", "count": "int", "number": "float"}.get(
+        kind, "dict"
+    ):
         raise ValueError(f"{key} is not of the kind {kind!r}")
     if kind == "settings":
         settings: dict[str, Any] = {name: tuple(v) if isinstance(v, list) else v for name, v in value.items()}

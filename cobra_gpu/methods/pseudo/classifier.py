@@ -12,7 +12,6 @@ from cobra_gpu.backend.kmeans import nearest_centre
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import Factor, Metadata, combinations
-from cobra_gpu.methods.pseudo.offsets import first_offsets
 from cobra_gpu.methods.pseudo.space import Space
 from cobra_gpu.methods.pseudo.tables import cross_counts, means_by, minus, scatters_by
 
@@ -95,7 +94,7 @@ class Classifier:
         sizes, means = np.bincount(groups), means_by(scores, groups, backend)
         covariances = scatters_by(scores, groups, means, backend) / sizes[:, None, None]
         offsets, centres = (
-            first_offsets(means, covariances, self.covariance, sizes),
+            _first_offsets(means, covariances, self.covariance, sizes),
             backend.asarray(self.centres),
         )
         for _ in range(PLACING_ROUNDS):
@@ -107,6 +106,16 @@ class Classifier:
 
     def _scores(self, matrix: Matrix) -> Array:
         return self.space.scores(matrix.genes(self.space.genes))
+
+
+def _first_offsets(
+    means: NDArray[Any], covariances: NDArray[Any], pooled: NDArray[Any], sizes: NDArray[Any]
+) -> NDArray[np.float64]:
+    """Each batch's mean, shrunk along the directions in which its covariance shows another mix of types."""
+    size = np.average(np.mean(means**2, axis=1), weights=sizes) + np.finfo(float).tiny
+    changes, directions = np.linalg.eigh(covariances - pooled)
+    along = np.einsum("bij,bi->bj", directions, means) * (size / (size + np.abs(changes)))
+    return np.einsum("bij,bj->bi", directions, along)
 
 
 def grouping(metadata: Metadata) -> tuple[NDArray[np.int64], NDArray[Any]]:

@@ -11,7 +11,7 @@ from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.pca import Components, elbow, pca
 
 SAMPLE_CELLS = 10_000
-CELLS_PER_BATCH = 50
+CELLS_PER_BATCH = 10, 50  # the fewest, where there are very many batches, and where there are few
 VARIABLE_GENES = 2_000
 ELBOW_PCS = 50
 
@@ -43,7 +43,8 @@ def sample_cells(batch: NDArray[np.int64], rng: np.random.Generator) -> NDArray[
         return np.arange(len(batch))
     # A fixed count per batch: a coin per cell could miss a batch that the user drew with the same seed.
     sizes = np.bincount(batch)
-    counts = np.minimum(sizes, np.maximum(sizes * SAMPLE_CELLS // len(batch), CELLS_PER_BATCH))
+    least = np.clip(SAMPLE_CELLS // len(sizes), *CELLS_PER_BATCH)
+    counts = np.minimum(sizes, np.maximum(sizes * SAMPLE_CELLS // len(batch), least))
     order = np.argsort(batch.astype(np.min_scalar_type(len(sizes))), kind="stable")
     members = np.split(order, np.cumsum(sizes)[:-1])
     drawn = [rng.choice(cells, count, replace=False) for cells, count in zip(members, counts, strict=True)]

@@ -48,7 +48,3 @@ def cross_means(points: Array, groups: NDArray[Any], labels: NDArray[Any], backe
 def minus(points: Array, table: NDArray[Any], labels: NDArray[Any], backend: Backend) -> Array:
     """``points - table[labels]``."""
     return points - backend.xp.take(backend.asarray(table), backend.asarray(labels, "int64"), axis=0)
-
-
-def residual_squares(points: Array, labels: NDArray[Any], means: NDArray[Any], backend: Backend) -> float:
-    return float(backend.xp.sum(minus(points, means, labels, backend) ** 2))

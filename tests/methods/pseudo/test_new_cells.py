@@ -11,10 +11,15 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(600, 40)) + 2 * rng.normal(size=(3, 40))[TYPES] + 0.5 * rng.normal(size=(4, 40))[BATCH]
 
 
+def assert_like(found, labelled, flavor):
+    """Hard clusters find the labelled result exactly. Soft ones differ by its own sampling error, under 0.25 here."""
+    assert np.sqrt(np.mean((found - labelled) ** 2)) < (0.25 if flavor == "default" else 1e-10)
+
+
 @pytest.mark.parametrize("flavor", ["default", "paper"])
 def test_correct_finds_the_labelled_correction(tier, flavor):
     found = cg.correct(tier.asarray(X[:240]), BATCH[:240], flavor=flavor, device=tier)
-    np.testing.assert_allclose(tier.to_host(found), cg.correct(X[:240], BATCH[:240], TYPES[:240]), atol=1e-10)
+    assert_like(tier.to_host(found), cg.correct(X[:240], BATCH[:240], TYPES[:240]), flavor)
 
 
 @pytest.mark.parametrize("flavor", ["default", "paper"])
@@ -23,10 +28,10 @@ def test_a_saved_fit_assigns_new_cells(tmp_path, flavor):
     old, new = ({name: values[part] for name, values in covariates.items()} for part in np.s_[:400, :399:-1])
     cg.Cobra(flavor=flavor).fit(X[:400], BATCH[:400], None, old).save(tmp_path / "fit")
     labelled = cg.Cobra().fit(X[:400], BATCH[:400], TYPES[:400], old)
-    np.testing.assert_allclose(
+    assert_like(
         cg.Cobra.load(tmp_path / "fit").transform(X[:399:-1], BATCH[:399:-1], None, new),
         labelled.transform(X[:399:-1], BATCH[:399:-1], TYPES[:399:-1], new),
-        atol=1e-10,
+        flavor,
     )
 
 
@@ -55,14 +60,15 @@ def test_genes_in_another_order_or_only_some():
         model.transform(X[:, [7]], BATCH, genes=[7])
 
 
-def test_new_batches(tier):
+@pytest.mark.parametrize("flavor", ["default", "paper"])
+def test_new_batches(tier, flavor):
     old, new = BATCH < 3, (BATCH == 3) & (TYPES > 0)
     model, labelled = (
-        cg.Cobra(device=tier).fit(X[old], BATCH[old]),
+        cg.Cobra(flavor=flavor, device=tier).fit(X[old], BATCH[old]),
         cg.Cobra().fit(X[old], BATCH[old], TYPES[old]),
     )
     expected = labelled.map_batches(X[new], BATCH[new], TYPES[new])
-    np.testing.assert_allclose(model.map_batches(X[new], BATCH[new]), expected, atol=1e-10)
+    assert_like(model.map_batches(X[new], BATCH[new]), expected, flavor)
     with pytest.raises(ValueError, match="not fitted: '3'.*map_batches"):
         model.transform(X[new], BATCH[new])
     with pytest.raises(ValueError, match="fitted with cell types"):

@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 import cobra_gpu as cg
 from cobra_gpu.backend import threads
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(coincide|nothing was corrected)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(clusters of one batch|nothing was corrected)")
 
 REAL = [
     "dendritic_lognorm",

@@ -34,7 +34,7 @@ def test_a_batch_effect_larger_than_the_types_defeats_only_the_paper():
         + 20 * rng.normal(size=(2, 50))[batch]
     )
     assert adjusted_rand_score(types, cg.Cobra().fit(X, batch).labels_) == 1
-    with pytest.warns(UserWarning, match="coincide with 'batch'|nothing was corrected"):
+    with pytest.warns(UserWarning, match="clusters of one batch|nothing was corrected"):
         assert adjusted_rand_score(batch, cg.Cobra(flavor="paper").fit(X, batch).labels_) == 1
 
 
