@@ -86,18 +86,6 @@ def take_run(block: Block, start: int, stop: int, offsets: Array | None = None) 
     )
 
 
-def take_cells(xp: Any, block: Block, cells: Array) -> Block:
-    """Copy some rows of a block."""
-    if not isinstance(block, Csr):
-        return xp.take(block, cells, axis=0)
-    starts = xp.take(block.indptr, cells)
-    lengths = xp.take(block.indptr, cells + 1) - starts
-    indptr = xp.cumulative_sum(lengths, include_initial=True)
-    kept = xp.repeat(starts - indptr[:-1], lengths)
-    kept += xp.arange(kept.shape[0], device=kept.device)
-    return Csr(xp.take(block.data, kept), xp.take(block.indices, kept), indptr, block.n_genes)
-
-
 def concatenate(
     xp: Any, blocks: Sequence[Block], concat: Callable[[Sequence[Array]], Array] | None = None
 ) -> Block:

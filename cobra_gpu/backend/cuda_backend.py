@@ -136,8 +136,9 @@ class Cuda(Backend):
     def take_sparse_genes(self, block: Csr, position: Array, n_genes: int) -> Csr:
         xp = self.xp
         genes = xp.take(position, block.indices)
-        (kept,) = xp.nonzero(genes >= 0)
-        indptr = xp.searchsorted(kept, block.indptr)
+        counts = xp.cumulative_sum(genes >= 0, dtype=xp.int64, include_initial=True)
+        kept = xp.searchsorted(counts[1:], xp.arange(int(counts[-1])), side="right")  # `nonzero` waits twice
+        indptr = xp.take(counts, block.indptr)
         return Csr(xp.take(block.data, kept), xp.take(genes, kept), indptr, n_genes)
 
     def redraw(self, block: Block, keys: Array, groups: Array, sizes: Array, table: Array) -> Csr:

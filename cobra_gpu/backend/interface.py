@@ -173,6 +173,21 @@ class Backend(ABC):
             return self.take_sparse_genes(block, position, genes.shape[0])
         return self.contiguous(self.xp.take(block, genes, axis=1))
 
+    def take_cells(self, block: Block, cells: Array) -> Block:
+        """A copy of ``block[cells]``."""
+        xp = self.xp
+        if not isinstance(block, Csr):
+            return xp.take(block, cells, axis=0)
+        starts = xp.take(block.indptr, cells)
+        lengths = xp.take(block.indptr, cells + 1) - starts
+        indptr = xp.cumulative_sum(lengths, include_initial=True)
+        kept = xp.arange(int(indptr[-1]), device=self.device)
+        if self.is_host:
+            kept += xp.repeat(starts - indptr[:-1], lengths)
+        else:  # where `repeat` would wait four times
+            kept += xp.take(starts - indptr[:-1], xp.searchsorted(indptr[1:], kept, side="right"))
+        return Csr(xp.take(block.data, kept), xp.take(block.indices, kept), indptr, block.n_genes)
+
     def joined(self, blocks: Sequence[Block]) -> Block:
         """Blocks of one kind, top to bottom."""
         return concatenate(self.xp, blocks, self.concat)

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend, Block, threads
-from cobra_gpu.backend.blocks import map_arrays, take_cells
+from cobra_gpu.backend.blocks import map_arrays
 from cobra_gpu.backend.kinds import sparse_like
 from cobra_gpu.matrices import room
 from cobra_gpu.matrices.matrix import Matrix
@@ -85,7 +85,7 @@ class LocalMatrix(Matrix):
 
         def fetch(run: tuple[int, int]) -> Block:
             first, last = np.searchsorted(index, run)
-            part = take_cells(place.xp, read(*run), place.asarray(index[first:last] - run[0], "int64"))
+            part = place.take_cells(read(*run), place.asarray(index[first:last] - run[0], "int64"))
             return pick_there(part) if pick_there else part
 
         parts = ahead(fetch, runs) if self.source.on_disk and place.is_host else map(fetch, runs)

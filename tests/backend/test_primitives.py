@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse
 
 from cobra_gpu.backend import Csr, SparseWeights
-from cobra_gpu.backend.blocks import concatenate, map_arrays, take_cells
+from cobra_gpu.backend.blocks import concatenate, map_arrays
 from tests import oracles
 
 
@@ -154,5 +154,5 @@ def test_taking_and_joining(case):
     position = np.full(n_genes, -1, np.int32)
     position[genes] = np.arange(len(genes))
     case.check(backend.take_genes(case.block, *case.on_device(genes, position)), case.values[:, genes])
-    some = take_cells(backend.xp, case.block, *case.on_device(cells))
+    some = backend.take_cells(case.block, *case.on_device(cells))
     case.check(concatenate(backend.xp, [some, case.block]), np.vstack([case.values[cells], case.values]))
