@@ -87,8 +87,10 @@ class Slope:
         return replace(self, values=self.values[cells])
 
 
-def covariate(name: str, column: pd.Series) -> Factor | Slope:
-    """A slope for numbers, dates and durations of any dtype, and a factor for labels."""
+def covariate(name: str, column: pd.Series, is_slope: bool | None = None) -> Factor | Slope:
+    """A slope for numbers, dates and durations of any dtype, and a factor for labels. A fit may say which it was."""
+    if is_slope is False:
+        return Factor.of(name, column)
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.start_time
     if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iufmM":
@@ -105,10 +107,10 @@ def covariate(name: str, column: pd.Series) -> Factor | Slope:
     if kind.startswith("timedelta") or column.dtype.kind == "m":
         return Slope.of(name, pd.to_timedelta(column.astype(object)))
     factor = Factor.of(name, column)
-    return factor if len(factor.levels) <= FEW_LEVELS else _from_text(factor)
+    return _from_text(factor, is_slope) if is_slope or len(factor.levels) > FEW_LEVELS else factor
 
 
-def _from_text(factor: Factor) -> Factor | Slope:
+def _from_text(factor: Factor, is_slope: bool | None) -> Factor | Slope:
     """Many levels that spell numbers or dates are a slope: as a factor they would leave most cells uncorrected."""
     levels = pd.Series(factor.levels, dtype=object)
     if (levels.str.fullmatch(NUMBER_AS_TEXT) | levels.str.fullmatch(DATE_AS_TEXT)).mean() < 0.8:
@@ -116,7 +118,7 @@ def _from_text(factor: Factor) -> Factor | Slope:
     values = pd.to_numeric(levels, errors="coerce")
     if values.isna().all():
         values = pd.to_datetime(levels, errors="coerce", format="ISO8601", utc=True)
-    elif (values % 1 == 0).all():
+    elif (values % 1 == 0).all() and not is_slope:
         if values.min() in (0, 1) and values.max() < len(values) + values.min():
             return factor  # numbered groups, such as clusters
         values[:] = np.nan  # ages or identifiers

@@ -55,10 +55,12 @@ class Metadata:
         cell_type: Column | None = None,
         covariates: Columns | None = None,
         unlabeled: Collection[str] | None = None,
+        is_slope: Mapping[str, bool] | None = None,
     ) -> Self:
         """Check a user's columns against a matrix of this shape.
 
-        With `unlabeled`, a cell may lack a label: its label is then missing, or is one of those names.
+        With `unlabeled`, a cell may lack a label: its label is then missing, or is one of those names. `is_slope` says
+        how a fit took its covariates.
         """
         is_table = isinstance(batch, pd.DataFrame | Mapping)
         keys = _named("batch", batch) if is_table else {_name(batch, "batch"): batch}
@@ -75,7 +77,10 @@ class Metadata:
             types = _without(
                 Factor.of(type_name, labels, allow_missing=unlabeled is not None), unlabeled or ()
             )
-        preserved = [covariate(name, as_series(name, values, shape)) for name, values in columns.items()]
+        preserved = [
+            covariate(name, as_series(name, values, shape), (is_slope or {}).get(name))
+            for name, values in columns.items()
+        ]
         is_complete = types is not None and types.codes.min() >= 0
         return cls(
             _crossed(batches),

@@ -107,7 +107,7 @@ def wants_logarithm(
 
 
 def look_like_counts(matrix: Matrix, beyond: int = 0) -> bool:
-    """Whether a sample of the cells holds counts: nearly all whole, none negative, and some `beyond` a number."""
+    """Whether a sample of the cells holds raw counts: nearly all whole, none negative, and some `beyond` a number."""
     cells = probed_cells(matrix)
     few = sample_values(matrix, cells[:: -(-len(cells) // 4)])
     if np.sum(np.abs(few - np.rint(few)) > NEARLY_WHOLE) > max(np.sum(np.abs(few) > NEARLY_WHOLE) / 2, 4):
@@ -133,6 +133,18 @@ def sampled_kind(matrix: Matrix) -> Kind:
     if _are_equal(values.sum(axis=1)):
         return "values divided by their library sizes"
     return "logarithms" if values.max() <= LARGEST_LOG else "counts"
+
+
+def target_of(matrix: Matrix) -> float | None:
+    """What a typical cell's counts were scaled to, if a sample holds ``log1p`` of scaled counts, and else None."""
+    if sampled_kind(matrix) != "logarithms":
+        return None
+    scaled = np.expm1(sample_values(matrix))
+    scaled = scaled[scaled.max(axis=1) > 0]
+    counts = scaled / np.where(scaled > 0, scaled, np.inf).min(axis=1, keepdims=True)
+    small = counts[(counts > 1.01) & (counts < 100)]
+    are_whole = len(small) > 0 and np.mean(np.abs(small - np.rint(small)) < NEARLY_WHOLE) > 0.5
+    return float(np.median(scaled.sum(axis=1))) if are_whole or _are_equal(scaled.sum(axis=1)) else None
 
 
 def probed_cells(matrix: Matrix) -> NDArray[np.int64]:

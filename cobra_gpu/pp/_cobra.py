@@ -101,7 +101,7 @@ def cobra(
     - ``uns["cobra_log"]`` and ``uns["cobra_history"]``: which slots hold logarithms, and which hold results.
     """
     where, settings, source = Keys.pick(locals()), CobraSettings.pick(locals()), Slot.of(layer, obsm)
-    is_plain = normalize in ("auto", "log") and size_factors is None
+    is_plain = where.is_plain(settings)
     with open_input(
         adata, source, "cobra", device, compute_bound=label_key is None, is_plain=is_plain
     ) as given:

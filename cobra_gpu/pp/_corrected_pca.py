@@ -80,7 +80,9 @@ def corrected_pca(
             raise ValueError(f"{name}= must be a whole number of 1 or more, not {count!r}.")
     if n_top_genes and mask_var is not None:
         raise ValueError("Give mask_var= or n_top_genes=, not both.")
-    with open_input(adata, source, "cobra", device, compute_bound=True) as given:
+    with open_input(
+        adata, source, "cobra", device, compute_bound=True, is_plain=where.is_plain(settings)
+    ) as given:
         if adata.n_obs < 2:
             raise ValueError("A PCA needs at least two cells.")
         genes = None if n_top_genes else masked_genes(adata, mask_var)

@@ -35,6 +35,10 @@ class Keys:
         """As `Settings.pick`."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 
+    def is_plain(self, settings: CobraSettings) -> bool:
+        """Whether counts would get plain logarithms, with no size factors."""
+        return settings.normalize in ("auto", "log") and self.size_factors is None
+
     def record(self) -> dict[str, Any]:
         """An array is recorded only as "given"."""
         names = keys(self.batch_key)
@@ -66,11 +70,11 @@ def fit_input(
         )
     if is_embedding and settings.normalize not in ("auto", "none"):
         raise ValueError(f"An embedding is never normalised, but normalize={settings.normalize!r}.")
-    if is_embedding or given.slot == RAW:
+    if is_embedding or (given.slot == RAW and given.is_plain):
         settings = replace(settings, normalize="none")
     needs_genes = metadata.cell_type is None or where.mask_var is not None
     genes = masked_genes(adata, where.mask_var) if needs_genes else None
-    library = given.library(None if given.slot == RAW else where.size_factors)
+    library = given.library(where.size_factors)
     matrix = matrix or given.matrix
     with _embedding(given, matrix, where.use_rep) as embedding:
         result = fit(Data(matrix, metadata, library, given.logged, genes, embedding), settings)

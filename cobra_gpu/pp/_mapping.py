@@ -2,34 +2,35 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from anndata import AnnData
+from anndata import AnnData, concat
 from numpy.typing import NDArray
 
 from cobra_gpu import __version__
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.cobra.settings import ClusterCount, CobraSettings, FlavorName, PcCount, Unlabeled
+from cobra_gpu.methods.cobra.tables import NOVEL
 from cobra_gpu.methods.columns import Column, Factor
 from cobra_gpu.methods.messages import listing, logger, warn
 from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.normalization import (
-    LARGEST_LOG,
     TARGET_SUM,
     Library,
     Normalize,
-    look_like_counts,
     normalize,
-    sample_values,
+    sampled_kind,
+    target_of,
 )
 from cobra_gpu.methods.pipeline.estimator import Cobra
 from cobra_gpu.methods.pipeline.genes import positions
 from cobra_gpu.methods.pipeline.model import Model
-from cobra_gpu.methods.pipeline.query import NOVEL, atlas_of, map_cells
+from cobra_gpu.methods.pipeline.query import atlas_of, map_cells
 from cobra_gpu.methods.settings import Seed
 from cobra_gpu.methods.transfer.predict import Prediction
 from cobra_gpu.pp._fitting import Keys, fit_input
@@ -74,7 +75,8 @@ def fit_reference(
     Parameters
     ----------
     layer
-        The layer to read. The default is "counts" where it exists, and otherwise `X`.
+        The layer to read. The default is "counts" where it exists, and otherwise `X`. If `X` holds logarithms of
+        counts, it is read, so that a query gets the scale that `pp.cobra` gives the reference.
     mask_var
         The genes from which a query's types are predicted. The default is as in `pp.cobra`.
 
@@ -85,22 +87,31 @@ def fit_reference(
     A fitted `Cobra`, which also remembers the normalisation, the genes' names and each type's clusters.
     """
     where, settings = Keys.pick(locals()), CobraSettings.pick(locals())
-    with open_input(adata, counts_slot(adata, layer), "cobra", device, compute_bound=True) as given:
+    source = counts_slot(adata, layer)
+    if layer is None and normalize == "auto" and size_factors is None and _x_is_logged(adata, device):
+        source = Slot()
+    with open_input(
+        adata, source, "cobra", device, compute_bound=True, is_plain=where.is_plain(settings)
+    ) as given:
         fit = fit_input(given, where, settings, also_used=["mask_var"])
         fit.announce()
         model = Model.of(fit, np.array(list(map(str, adata.var_names)), object))
         labels = fit.metadata.anchors or fit.metadata.cell_type
         assert labels is not None
         model = replace(model, atlas=atlas_of(fit, labels, masked_genes(adata, mask_var)))
-        # Undo the logarithm of a few cells, to learn what the counts were divided by.
-        share = np.median(np.expm1(np.minimum(sample_values(fit.values), 50)).sum(axis=1)) / TARGET_SUM
-        is_scanpys = fit.settings.normalize == "none" and abs(share - 1) < 1e-3
-        model = replace(
-            model,
-            settings=replace(model.settings, normalize="log") if is_scanpys else model.settings,
-            whole_library=bool(fit.settings.normalize == "log" and size_factors is None and share < 0.99),
-        )
+        if fit.settings.normalize != "paper" and (target := target_of(fit.values)) is not None:
+            if fit.settings.normalize == "none":
+                model = replace(model, settings=replace(model.settings, normalize="log"), target_sum=target)
+            elif size_factors is None:
+                model = replace(model, whole_library=target < 0.99 * TARGET_SUM)
     return Cobra.of(model, device)
+
+
+def _x_is_logged(adata: AnnData, device: Device) -> bool:
+    """Whether `pp.cobra` would read logarithms of counts. A query must then get the same scale, whatever it is."""
+    with suppress(ValueError), open_input(adata, Slot(), "cobra", device, is_plain=True) as given:
+        return target_of(given.matrix) is not None
+    return False
 
 
 def map_query(
@@ -147,7 +158,8 @@ def map_query(
     - `X`, ``layers["counts"]`` and `raw`, as `pp.cobra` does.
     - ``obs["predicted_cell_type"]``: one of the reference's types, or "unknown" for a flagged cell.
     - ``obs["prediction_confidence"]``, from 0 to 1, and ``obs["novelty"]``, which is above 1 for a flagged cell.
-    - ``obsm["counts_of_other_genes"]``: the values of any genes that were dropped, as they were read.
+    - ``obsm["counts_of_other_genes"]``: the values of any genes that were dropped, as they were read. Those of `X`
+      and the layers, where they differ, go to ``obsm["X_of_other_genes"]`` and the like.
     - ``uns["cobra_query"]``: the arguments, ``n_flagged``, and the names of the ``missing_genes`` and ``other_genes``.
     """
     if not isinstance(model, Cobra):
@@ -158,23 +170,14 @@ def map_query(
     source.read(query)  # checks that it is there
     is_shared, columns, missing = _match_genes(query, fitted)
     metadata, adata = _read_metadata(query, fitted, batch_key, label_key), query
-    with source.open(query, device) as everything:
-        library = read_library(query, everything, size_factors)
-        if not fitted.whole_library:
-            library = Library(library.size_factors)
-        elif library.whole is None:
-            library = Library(
-                library.size_factors, everything.backend.to_host(everything.survey().totals), "all genes"
-            )
+    library = _library(query, source, fitted, size_factors, device)
     if not (inplace and is_shared.all()):
         adata = _shared_part(query, source, is_shared)
 
     with open_input(adata, source, "cobra", device, compute_bound=True) as given:
         given.matrix.require_room()
         output = Output(given, Slot().target(key_added), True, keep_raw)
-        method = fitted.settings.normalize
-        request: Normalize = "auto" if method == "log" and not _is_linear(given.matrix) else method
-        normalized = normalize(given.matrix, metadata.batch, request, library, logged=given.logged)
+        normalized = normalize(given.matrix, metadata.batch, _request(given.matrix, fitted), library)
         values = output.hold(normalized.values, normalized=normalized.sizes is not None)
         mapped = map_cells(values, metadata, fitted, columns)
         obs = (
@@ -182,6 +185,7 @@ def map_query(
             if mapped.prediction is None or fitted.atlas is None
             else _predictions(mapped.prediction, fitted.atlas.types)
         )
+        earlier = query.uns.get("cobra_query", {}).get("other_genes", ()) if OTHER_GENES in query.obsm else ()
         record = Keys(batch_key or [], label_key, size_factors=size_factors).record() | {
             "version": __version__,
             "source": str(source),
@@ -189,7 +193,7 @@ def map_query(
             "normalize": normalized.method,
             "n_flagged": int(np.sum(obs.get("novelty", 0) > 1)),
             "missing_genes": missing,
-            "other_genes": list(map(str, query.var_names[~is_shared])),
+            "other_genes": [*map(str, earlier), *map(str, query.var_names[~is_shared])],
         }
         output.deliver(mapped.correction.apply(values), {"obs": obs, "uns": {"cobra_query": record}})
     if record["n_flagged"]:
@@ -199,17 +203,38 @@ def map_query(
     if not inplace:
         return adata
     if adata is not query:
-        with warnings.catch_warnings(
-            action="ignore"
-        ):  # about duplicate names, which have been reported already
+        with warnings.catch_warnings(action="ignore"):  # about duplicate names, reported already
             query._init_as_actual(adata)
     return None
 
 
-def _is_linear(matrix: Matrix) -> bool:
-    """Whether the values are on a count scale, whole or not, so that they need the reference's logarithm."""
-    values = sample_values(matrix)
-    return look_like_counts(matrix) or bool(values.min() >= 0 and values.max() > LARGEST_LOG)
+def _library(query: AnnData, source: Slot, model: Model, size_factors: Any, device: Device) -> Library:
+    """The library sizes count the fitted genes, or all genes, as the reference's did."""
+    with source.open(query, device) as matrix:
+        library = replace(read_library(query, matrix, size_factors), target_sum=model.target_sum)
+    if not model.whole_library:
+        return replace(library, whole=None)
+    if library.whole is None:
+        totals = np.zeros(query.n_obs)
+        for slot in (source, Slot("obsm", OTHER_GENES)):
+            if slot.exists(query):
+                with slot.open(query, device) as part:
+                    totals += part.backend.to_host(part.survey().totals)
+        library = replace(library, whole=totals, origin="all its genes")
+    return replace(library, most_held=1.0)
+
+
+def _request(matrix: Matrix, model: Model) -> Normalize:
+    """The reference's normalisation for counts. Logarithms are used as given, if they are on its scale."""
+    if model.settings.normalize != "log" or sampled_kind(matrix) not in ("logarithms", "negative values"):
+        return model.settings.normalize
+    least = 0 if model.whole_library else 1 / 3
+    if (target := target_of(matrix)) and not least < target / model.target_sum < 3:
+        raise ValueError(
+            f"The query holds logarithms of counts that were scaled to about {target:,.0f} a cell, and the "
+            f"reference's were scaled to {model.target_sum:,.0f}. Give its counts, with layer=."
+        )
+    return "none"
 
 
 def _match_genes(query: AnnData, model: Model) -> tuple[NDArray[np.bool_], NDArray[np.int64], list[str]]:
@@ -256,7 +281,7 @@ def _read_metadata(query: AnnData, model: Model, batch_key: Any, label_key: str 
     labels = None if label_key is None else column(query.obs, label_key)
     one_batch = {"batch": np.zeros(query.n_obs, np.int8)}
     return Metadata.of(
-        query.shape, batches or one_batch, labels, covariates, model.settings.unlabeled
+        query.shape, batches or one_batch, labels, covariates, model.settings.unlabeled, model.covariates
     ).require_groups()
 
 
@@ -265,8 +290,23 @@ def _shared_part(query: AnnData, source: Slot, is_shared: NDArray[np.bool_]) -> 
     with warnings.catch_warnings(action="ignore"):
         whole = query.to_memory() if query.isbacked else query
         part = whole[:, is_shared].copy()
-    if not is_shared.all():
-        part.obsm[OTHER_GENES] = source.read(whole)[:, np.flatnonzero(~is_shared)]
+    if is_shared.all():
+        return part
+    slots = {
+        f"{slot.key or 'X'}_of_other_genes": slot
+        for slot in (Slot(), *(Slot("layers", k) for k in whole.layers if k))
+    }
+    kept: list[Any] = []
+    for key, slot in [(OTHER_GENES, source), *slots.items()]:
+        if slot.exists(whole) and not any(slot.read(whole) is each for each in kept):
+            kept.append(slot.read(whole))
+            key = f"layer_{key}" if key == OTHER_GENES and slot != source else key
+            dropped = [
+                AnnData(each)
+                for each in (part.obsm.get(key), kept[-1][:, np.flatnonzero(~is_shared)])
+                if each is not None
+            ]
+            part.obsm[key] = concat(dropped, axis=1, index_unique="-").X if len(dropped) > 1 else dropped[0].X
     return part
 
 

@@ -94,14 +94,51 @@ def test_a_reference_of_chosen_genes_normalises_a_query_by_its_whole_library(que
     oracles.assert_parity(query.raw.X, logs, logs)
 
 
-def test_a_reference_of_logarithms_takes_counts_only_if_they_were_scanpys(query, expected):
+@pytest.mark.parametrize("with_counts", [False, True])
+def test_a_query_gets_the_scale_of_the_references_logarithms(query, with_counts):
     reference = REFERENCE.copy()
-    reference.X = oracles.log_normalize(reference.X)
+    if with_counts:
+        reference.layers["counts"] = reference.X
+    reference.X, logs = (
+        np.log1p(np.expm1(oracles.log_normalize(each.X)) / 20) for each in (reference, query)
+    )
+    cg.pp.cobra(reference, "batch", label_key="cell_type")
     model = cg.pp.fit_reference(reference, "batch", label_key="cell_type")
-    oracles.assert_near(cg.pp.map_query(query, model, inplace=False).X, expected.X, 1e-5)
-    reference.X = reference.X / np.log(2)
+    oracles.assert_near(cg.pp.map_query(query, model, inplace=False).raw.X.toarray(), logs, 1e-5)
+    query.X = oracles.log_normalize(query.X)
+    with pytest.raises(ValueError, match="about 10,000 a cell.*scaled to 500"):
+        cg.pp.map_query(query, model)
+
+
+@pytest.mark.parametrize("scale", [1, 20.3])
+def test_a_reference_on_an_unknown_scale_refuses_counts(query, scale):
+    reference, query.X = REFERENCE.copy(), query.X * scale
+    reference.X = oracles.log_normalize(reference.X) / np.log(2)
     with pytest.raises(ValueError, match="are counts, but the model"):
         cg.pp.map_query(query, cg.pp.fit_reference(reference, "batch", label_key="cell_type"))
+
+
+def test_no_slot_loses_a_gene_to_two_models_and_a_repeat(query):
+    counts, query.layers["spliced"] = query.X, query.X * 2
+    reference = REFERENCE.copy()
+    reference.obs["total_counts"] = np.ravel(reference.X.sum(axis=1))
+    results = []
+    for n_genes in (80, 60, 60):
+        cg.pp.map_query(query, cg.pp.fit_reference(reference[:, :n_genes], "batch", label_key="cell_type"))
+        results.append(query.X)
+    np.testing.assert_array_equal(*results[1:])
+    order = ALL.var_names.get_indexer(query.uns["cobra_query"]["other_genes"])
+    assert sorted(order) == list(range(60, 300))
+    assert (query.obsm["counts_of_other_genes"] != counts[:, order]).nnz == 0
+    assert (query.obsm["spliced_of_other_genes"] != 2 * counts[:, order]).nnz == 0
+
+
+def test_an_unknown_label_is_named_and_an_empty_cell_is_flagged(model, query):
+    query.obs["label"], query.X = TYPES.where(TYPES.iloc[0] != TYPES, "other"), query.X.toarray()
+    query.X[0] = 0
+    with pytest.warns(UserWarning, match="no 'other'.*only by their batch's offset"):
+        cg.pp.map_query(query, model, label_key="label")
+    assert query.obs["predicted_cell_type"].iloc[0] == "unknown"
 
 
 @pytest.mark.parametrize("labelled", [True, False])

@@ -17,6 +17,9 @@ from cobra_gpu.methods.cobra.strata import BATCH, CELL_TYPE, Strata
 from cobra_gpu.methods.messages import listing, log_singletons, warn
 from cobra_gpu.methods.metadata import Metadata
 
+NOVEL = "unknown"
+"""The type of a cell that is unlike all of the reference's."""
+
 
 @dataclass(frozen=True)
 class Tables:
@@ -71,11 +74,16 @@ class Tables:
 
         seen = {tuple(row) for row in self.strata.labels[:, CELL_TYPE:]}
         is_new = np.array([tuple(row) not in seen for row in new.labels[:, CELL_TYPE:]])
+        is_named = is_new & ~(offset_others & (new.labels[:, CELL_TYPE] == NOVEL))
+        if unknown := dict.fromkeys(" / ".join(map(repr, row)) for row in new.labels[is_named, CELL_TYPE:]):
+            fate = "are moved only by their batch's offset" if offset_others else "keep their values"
+            warn(
+                [
+                    f"The reference has no {listing(unknown)}: those {new.sizes[is_named].sum():,.0f} cells {fate}."
+                ]
+            )
         if offset_others:
             return _with_offsets(design, effects, is_new, backend)
-        if unknown := dict.fromkeys(" / ".join(map(repr, row)) for row in new.labels[is_new, CELL_TYPE:]):
-            count = new.sizes[is_new].sum()
-            warn([f"The reference has no {listing(unknown)}: those {count:,.0f} cells keep their values."])
         log_singletons(int(design.is_spared.sum()))
         return Correction.of(design.cells, effects, design.is_spared | is_new[design.cells.stratum])
 
@@ -83,12 +91,12 @@ class Tables:
 def _with_offsets(design: Design, effects: Array, is_new: NDArray[np.bool_], backend: Backend) -> Correction:
     """Add a row of effects for each batch, and give it to the cells that cannot have their own stratum's."""
     strata, cells, xp = design.strata, design.cells, backend.xp
-    batch, mass = strata.codes(BATCH), strata.sizes * ~is_new
+    batch, mass = strata.codes(BATCH), strata.sizes * ~(is_new | design.singletons.whole)
     totals, offsets = np.bincount(batch, mass), backend.zeros((int(batch.max()) + 1, *effects.shape[1:]))
     if lost := dict.fromkeys(strata.labels[totals[batch] == 0, BATCH]):
         warn(
             [
-                f"No cell of {listing(map(repr, lost))} has a counterpart in the reference, so they keep their values."
+                f"Too few cells of {listing(map(repr, lost))} are like the reference's, so they keep their values."
             ]
         )
     shares = divide(mass, totals[batch])[:, None] * np.eye(strata.n_weights)[0]

@@ -15,7 +15,7 @@ from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import Column, Columns, Metadata
 from cobra_gpu.methods.pipeline import storage
 from cobra_gpu.methods.pipeline.fit import Data, Fit, fit
-from cobra_gpu.methods.pipeline.genes import fitted_columns, gene_names
+from cobra_gpu.methods.pipeline.genes import fitted_columns, gene_names, without_other_genes
 from cobra_gpu.methods.pipeline.model import Model
 from cobra_gpu.methods.settings import Estimator, Seed
 
@@ -181,8 +181,14 @@ class Cobra(Estimator):
 
         The model does not change, so neither do the reference's corrected values. Cells of a type, or of a
         combination with the covariates, that the reference lacks keep their values, with a warning.
+        Named genes that were not fitted are left out of the result.
         """
-        with self._opened(X, batch, cell_type, covariates, genes) as (model, matrix, metadata, columns):
+        with self._opened(X, batch, cell_type, covariates, genes, drops=True) as (
+            model,
+            matrix,
+            metadata,
+            columns,
+        ):
             if old := sorted(model.batches & set(metadata.batch.levels)):
                 raise ValueError(
                     f"These batches are in the reference, so use transform: {listing(map(repr, old))}."
@@ -226,12 +232,16 @@ class Cobra(Estimator):
 
     @contextmanager
     def _opened(
-        self, X: Any, batch: Any, cell_type: Any, covariates: Any, genes: Any
+        self, X: Any, batch: Any, cell_type: Any, covariates: Any, genes: Any, *, drops: bool = False
     ) -> Iterator[tuple[Model, Matrix, Metadata, NDArray[Any] | slice]]:
         model, settings = self.model, self._settings
         model = replace(model, settings=replace(model.settings, keep_singletons=settings.keep_singletons))
         with open_matrix(X, settings.device) as matrix:
+            if drops:
+                matrix, genes = without_other_genes(matrix, genes, model.gene_names)
             columns = fitted_columns(matrix, genes, model.gene_names, model.n_genes)
-            metadata = Metadata.of(matrix.shape, batch, cell_type, covariates, model.settings.unlabeled)
+            metadata = Metadata.of(
+                matrix.shape, batch, cell_type, covariates, model.settings.unlabeled, model.covariates
+            )
             matrix.require_room()
             yield model, matrix, metadata, columns

@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.messages import listing
+from cobra_gpu.methods.messages import listing, warn
 from cobra_gpu.methods.metadata import on_host
 
 
@@ -41,6 +41,22 @@ def fitted_columns(
     if fitted is None:
         raise KeyError("The fit was given no gene names, so give the genes as positions.")
     return positions([str(name) for name in wanted], [str(name) for name in fitted])
+
+
+def without_other_genes(matrix: Matrix, genes: Any, fitted: NDArray[Any] | None) -> tuple[Matrix, Any]:
+    """Drop the named genes that were not fitted, with a warning, unless that would be all."""
+    names = None if fitted is None else gene_names(matrix, genes)
+    if names is None or fitted is None or (_are_integers(names) and not _are_integers(fitted)):
+        return matrix, genes
+    is_other = ~pd.Index(names).astype(str).isin(pd.Index(fitted).astype(str))
+    if is_other.all() or not is_other.any():
+        return matrix, genes
+    warn(
+        [
+            f"{is_other.sum():,} genes were not fitted, and are left out: {listing(map(repr, names[is_other]), 3)}."
+        ]
+    )
+    return matrix.genes(np.flatnonzero(~is_other)), names[~is_other]
 
 
 def _are_integers(names: NDArray[Any]) -> bool:

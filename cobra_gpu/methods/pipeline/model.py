@@ -13,7 +13,7 @@ from cobra_gpu.methods.cobra.settings import CobraSettings
 from cobra_gpu.methods.cobra.strata import BATCH, FIRST_COVARIATE
 from cobra_gpu.methods.cobra.tables import Tables
 from cobra_gpu.methods.metadata import Metadata
-from cobra_gpu.methods.normalization import look_like_counts
+from cobra_gpu.methods.normalization import LARGEST_LOG, TARGET_SUM, look_like_counts, sample_values
 from cobra_gpu.methods.pipeline.fit import Fit
 from cobra_gpu.methods.pseudo.classifier import Classifier
 from cobra_gpu.methods.soft.reference import SoftReference
@@ -40,6 +40,8 @@ class Model:
     """What a query's types are predicted from, after `pp.fit_reference`."""
     whole_library: bool = False
     """Whether the library sizes counted other genes than the fitted ones."""
+    target_sum: float = TARGET_SUM
+    """What each library was scaled to."""
 
     @classmethod
     def of(cls, fit: Fit, gene_names: NDArray[Any] | None) -> Self:
@@ -69,11 +71,16 @@ class Model:
         return int((self.soft or self.projection).effects.shape[2])
 
     @property
-    def covariates(self) -> list[str]:
-        """The names of those that other cells must have."""
+    def covariates(self) -> dict[str, bool]:
+        """The names of those that other cells must have, and whether each is a slope."""
         if self.soft:
-            return self.soft.terms.names
-        return [*self.projection.strata.names[FIRST_COVARIATE:], *self.projection.strata.slope_names]
+            factors, slopes = self.soft.terms.factors, self.soft.terms.slopes
+        else:
+            factors, slopes = (
+                self.projection.strata.names[FIRST_COVARIATE:],
+                self.projection.strata.slope_names,
+            )
+        return dict.fromkeys(factors, False) | dict.fromkeys(slopes, True)
 
     @property
     def batches(self) -> set[str]:
@@ -100,11 +107,19 @@ class Model:
 
     def require_scale(self, matrix: Matrix) -> None:
         """Refuse counts if the fit was given none."""
-        if not self.takes_counts and look_like_counts(matrix, beyond=1):
+        if self.takes_counts:
+            return
+        is_logged = self.settings.normalize == "log" or self._largest_mean() <= LARGEST_LOG / 2
+        if look_like_counts(matrix, beyond=1) or (
+            is_logged and _is_far_above_logarithms(sample_values(matrix))
+        ):
             raise ValueError(
-                "These values are counts, but the model was fitted on logarithms or other fractional values. "
+                "These values are counts, but the model was fitted on logarithms. "
                 "Normalise them as its data were. pp.map_query does so if pp.fit_reference was given counts."
             )
+
+    def _largest_mean(self) -> float:
+        return float(np.abs((self.soft or self.projection).biology[:, 0]).max())
 
     def _classifier(self, columns: NDArray[Any] | slice) -> Classifier:
         if self.classifier is None:
@@ -112,3 +127,8 @@ class Model:
                 "This Cobra was fitted with cell types, so it needs a type for every cell here too."
             )
         return self.classifier if isinstance(columns, slice) else self.classifier.for_genes(columns)
+
+
+def _is_far_above_logarithms(values: NDArray[np.float64]) -> bool:
+    """Whether most cells have a value that no logarithm has, as scaled counts do, and none has a negative one."""
+    return bool(values.min() >= 0 and np.median(values.max(axis=1)) > 2 * LARGEST_LOG)

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.cobra.effects import Correction
+from cobra_gpu.methods.cobra.tables import NOVEL
 from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pipeline.fit import Fit
@@ -14,9 +15,6 @@ from cobra_gpu.methods.pipeline.model import Model
 from cobra_gpu.methods.pseudo.space import sample_cells, variable_genes
 from cobra_gpu.methods.transfer.atlas import Atlas
 from cobra_gpu.methods.transfer.predict import Prediction, predict
-
-NOVEL = "unknown"
-"""The type of a cell that is unlike all of the reference's."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ SCHEMA = {
     "settings": Entry("settings", "settings"),
     "takes_counts": Entry("takes_counts", "flag"),
     "whole_library": Entry("whole_library", "flag"),
+    "target_sum": Entry("target_sum", "number"),
     "genes": Entry("gene_names", "text", "genes"),
     "contrasts": Entry("contrasts", "table"),
     "n_singletons": Entry("n_singletons", "count"),

@@ -13,6 +13,7 @@ from cobra_gpu.methods.transfer.novelty import Populations, novelty_terms
 from cobra_gpu.methods.transfer.placing import Placement
 
 TILE_CELLS = 4096
+EMPTY_CELL = 100.0  # the novelty of a cell with no counts
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def predict(values: Matrix, batch: NDArray[np.int64], atlas: Atlas, rng: np.rand
 
         terms = np.array(novelty_terms(sample, populations.weights(own_scores[cells]), sampled, depth, atlas))
         found, expected = np.hstack([terms @ populations.weights(tile).T for tile in _tiles(own_scores)])
-    return Prediction(types, probability, found / expected)
+    return Prediction(types, probability, np.where(scores.any(axis=1), found / expected, EMPTY_CELL))
 
 
 def _tiles(rows: NDArray[Any]) -> list[NDArray[Any]]:

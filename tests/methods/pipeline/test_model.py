@@ -168,10 +168,10 @@ def test_what_the_reference_batch_lacks_is_still_aligned():
     np.testing.assert_allclose(result.ravel(), 18 * is_case, atol=1e-12)
 
 
-@pytest.mark.filterwarnings("ignore:The reference batch's cells keep")
 def test_a_reference_among_several_keys():
     keys = {"donor": OBS["batch"].replace("b1", "x"), "site": OBS["site"]}
-    result, inside = cg.correct(X, keys, OBS["type"], reference="site=x"), OBS["site"] == "x"
+    with pytest.warns(UserWarning, match="also the effects of the other batch keys"):
+        result, inside = cg.correct(X, keys, OBS["type"], reference="site=x"), OBS["site"] == "x"
     np.testing.assert_array_equal(result[inside], X[inside])
     with pytest.raises(ValueError, match="one of 'donor=x', 'site=x'"):
         cg.correct(X, keys, OBS["type"], reference="x")
@@ -192,3 +192,19 @@ def test_scikit_learn_can_clone_it():
     assert repr(model) == "Cobra(flavor='paper', n_clusters=(2, 5), rng=3)"
     with pytest.raises(ValueError, match="no parameter 'flavour'"):
         model.set_params(flavour="paper")
+
+
+def test_new_batches_lose_the_named_genes_that_were_not_fitted(fitted):
+    values, new = pd.DataFrame(X, columns=GENES), metadata(OBS.assign(batch="new"))
+    with pytest.warns(UserWarning, match="1 genes were not fitted.*'XIST'"):
+        result = fitted.map_batches(values.assign(XIST=1.5).iloc[:, ::-1], *new)
+    np.testing.assert_allclose(result[:, ::-1], fitted.map_batches(values, *new))
+
+
+def test_a_covariate_is_read_as_the_kind_that_was_fitted():
+    columns = pd.DataFrame(
+        {"age": OBS["age"].round(1).astype(str), "dose": pd.Categorical(np.arange(300) % 3)}
+    )
+    model = cg.Cobra().fit(X, OBS["batch"], OBS["type"], columns)
+    few = model.transform(X[:5], OBS["batch"][:5], OBS["type"][:5], columns[:5].astype({"dose": int}))
+    np.testing.assert_array_equal(few, model.transform(X, OBS["batch"], OBS["type"], columns)[:5])
