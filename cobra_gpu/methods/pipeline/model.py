@@ -109,7 +109,7 @@ class Model:
         """Refuse counts if the fit was given none."""
         if self.takes_counts:
             return
-        is_logged = self.settings.normalize == "log" or self._largest_mean() <= LARGEST_LOG / 2
+        is_logged = self.settings.normalize == "log" or self._largest_mean() <= LARGEST_LOG
         if look_like_counts(matrix, beyond=1) or (
             is_logged and _is_far_above_logarithms(sample_values(matrix))
         ):
