@@ -14,9 +14,10 @@ from scipy.sparse.csgraph import connected_components
 
 from cobra_gpu.methods.pseudo.tables import cross_counts
 from cobra_gpu.methods.soft.frame import Sample, deviations
-from cobra_gpu.methods.soft.populations import SHAPE_CELLS, scatters
+from cobra_gpu.methods.soft.populations import SHAPE_CELLS, likeness, scatters
 
-MATCH = 0.47  # two samples of one type mostly co-express their genes more alike than this, and two types less
+MATCH = 0.55  # two samples of one type mostly co-express their genes more alike than this, and two types less
+SAME_SHAPE = 0.85
 PRESENT = 0.1  # a set of batches has a population if this share of its cells is in it
 MOST_SETS, MOST_CELLS = 20, 300
 
@@ -49,7 +50,7 @@ def families(
         if len(shared) == 1:
             cells = [np.flatnonzero((set_of[sample.batch] == each) & (found == shared[0])) for each in pair]
             ratio = ratios[np.ix_(sets == pair[0], sets == pair[1])].min()
-            links[pair] = _matches(*(_directions(sample, each) for each in cells), MATCH * min(ratio - 1, 1))
+            links[pair] = _matches(sample, cells, MATCH * min(ratio - 1, 1))
         else:
             links[pair] = len(shared) > 1
     return connected_components(links)[1][set_of].astype(np.int64)
@@ -57,19 +58,23 @@ def families(
 
 def _directions(sample: Sample, cells: NDArray[np.int64]) -> NDArray[np.float64]:
     """Some of these cells' unit vectors from their batch's mean, over the genes."""
-    cells = cells[:: -(-len(cells) // MOST_CELLS)]
+    cells = cells[np.linspace(0, len(cells) - 1, min(len(cells), MOST_CELLS)).astype(int)]
     rows = sample.cells.cells(cells).group_sums(np.arange(len(cells)), len(cells))[:, 0, :]
     steps = deviations(sample.cells.backend.to_host(rows), sample.batch[cells])
     return steps / (np.linalg.norm(steps, axis=1, keepdims=True) + 1e-300)
 
 
-def _matches(first: NDArray[Any], second: NDArray[Any], least: float) -> bool:
-    """Whether the covariances between different genes have a cosine of `least`, or differ only by chance.
+def _matches(sample: Sample, cells: list[NDArray[np.int64]], least: float) -> bool:
+    """Whether two groups of cells have the same shape in the scores, or co-express their genes alike.
 
-    The chance variation is that of Li and Chen's test (Annals of Statistics 40:908, 2012).
+    That is, the covariances between different genes have a cosine of `least`, or differ only by chance, as in Li
+    and Chen's test (Annals of Statistics 40:908, 2012).
     """
-    if min(len(first), len(second)) < SHAPE_CELLS:
+    both, sizes = np.concatenate(cells), [len(each) for each in cells]
+    steps = deviations(sample.scores[both], sample.batch[both])
+    if min(sizes) < SHAPE_CELLS or likeness(steps, np.repeat([0, 1], sizes))[0, 1] > SAME_SHAPE:
         return True
+    first, second = (_directions(sample, each) for each in cells)
 
     def products(a: NDArray[Any], b: NDArray[Any]) -> tuple[float, float]:
         """Unbiased estimates of the trace of the covariances' product: off their diagonals, and in all."""
