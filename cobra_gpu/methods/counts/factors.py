@@ -6,10 +6,11 @@ batch handled as they are there. Their ratio is the gene's factor. The same proj
 library sizes gives the depth's.
 
 A ratio from few counts is mostly noise, and removing noise adds it. So the projection is also asked for the
-variance of its own estimate, and the ratios are shrunk twice: each batch's common factor towards 1, and then
-each unit's towards that.
+variance of its own estimate, and the ratios are shrunk in rounds: each batch's common factor towards 1, and then
+each unit's towards that. Fine clusters get a round between, for the coarser type that they belong to.
 """
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -36,6 +37,7 @@ ROUNDING = 1e-9
 LEAST_DEPTH_VARIANCE = 1e-4
 
 Table = NDArray[np.float64]
+Priors = defaultdict[int, Prior]  # one for each round of shrinkage
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,10 @@ class Factors:
     design: Design
     sizes: Table
     """Each cell's library size."""
-    moves_types: bool
-    """Whether a type follows its batches' common factors. Otherwise its own factors average 1."""
-    _gene_priors: tuple[Prior, Prior] = field(default_factory=lambda: (Prior(), Prior()))
+    lineage: NDArray[np.int64] | None = None
+    """Where the types are fine clusters, each stratum's coarser type. Clusters follow their batch and that type,
+    whereas the factors of a labelled type average 1."""
+    _gene_priors: Priors = field(default_factory=lambda: defaultdict(Prior))
 
     def table(self, means: Table, squares: Table) -> NDArray[np.float32]:
         """What `Matrix.redrawn` takes, with a row per stratum and a last one that changes nothing.
@@ -81,12 +84,12 @@ class Factors:
         variance = max(squares / max(len(logs) - len(n), 1), LEAST_DEPTH_VARIANCE)
         precision = divide(1.0, variance * self._variances[1])
 
-        def compare(common: Table) -> tuple[Table, Table, Table]:
+        def compare(so_far: Table) -> tuple[Table, Table, Table]:
             shifted = means.copy()
-            shifted[:, 0] -= np.log(common)
+            shifted[:, 0] -= np.log(so_far)[self.unit]
             return np.exp(self._effects(shifted)), np.ones_like(precision), precision
 
-        logs = np.log(self._shrunk(compare, (Prior(), Prior())))
+        logs = np.log(self._shrunk(compare, defaultdict(Prior)))
         by_type = summing(self.cell_type) * n
         centres = by_type @ logs[self.unit] / by_type.sum(axis=1)[:, None]
         return np.exp(logs - centres[self._type_of_unit] * self._is_centred)
@@ -109,8 +112,8 @@ class Factors:
         excess = squares - by_type @ (n * rates**2 + (n - 1) * rates * self._shallowness)
         dispersions = divide(np.maximum(excess, 0), by_type @ ((n - 1) * rates**2))
 
-        def compare(common: Table) -> tuple[Table, Table, Table]:
-            scaled = means / common[:, None, :]
+        def compare(so_far: Table) -> tuple[Table, Table, Table]:
+            scaled = means / so_far[self.unit, None, :]
             present = full = self._averaging @ scaled[:, 0]
             if several_keys := len(self.design.keys) > 1:
                 full = self._averaging @ fitted(scaled, self.design.full, cpu())[:, 0]
@@ -132,24 +135,25 @@ class Factors:
         exposure = n / self._shallowness
         return factors, biology * own * (exposure * rates + 1) / (exposure * biology * own + 1), dispersions
 
-    def _shrunk(
-        self, compare: Callable[[Table], tuple[Table, Table, Table]], priors: tuple[Prior, Prior]
-    ) -> Table:
-        """Each unit's factor. `compare` gives the units' present and target values once the strata are divided by
-        its argument, and the number by which to multiply both so that they vary as Poisson counts do."""
-        batch = self.design.strata.codes(BATCH)
-        of_unit = self._of_units(batch)
-        present, target, scale = compare(np.ones((len(batch), 1)))
+    def _shrunk(self, compare: Callable[[Table], tuple[Table, Table, Table]], priors: Priors) -> Table:
+        """Each unit's factor.
+
+        `compare` divides the units by the factors so far. It gives their present and target values, and the number by
+        which to multiply both so that they vary as Poisson counts do.
+        """
+        strata = self.design.strata
+        pools = [strata.codes(BATCH)] + ([] if self.lineage is None else [cross(strata.codes(BATCH), self.lineage)])
         # A unit that makes up most of its type is close to it whatever the batch does, and so says little.
-        leverage = (
-            np.minimum(self._variances[1] * np.bincount(self.unit, self.design.strata.sizes)[:, None], 1) ** 2
-        )
-        add, weights = summing(of_unit), scale * leverage
-        expected = add @ (weights * target)
-        rescale = divide(expected, add @ (weights * leverage * target))
-        common = priors[0].shrink(rescale * (add @ (weights * present)), rescale * expected)
-        present, target, scale = compare(common[batch])
-        return common[of_unit] * priors[1].shrink(scale * present, scale * target)
+        leverage = np.minimum(self._variances[1] * np.bincount(self.unit, strata.sizes)[:, None], 1) ** 2
+        factors = np.ones_like(leverage)
+        for level, pool in enumerate(map(self._of_units, pools)):
+            present, target, scale = compare(factors)
+            add, weights = summing(pool), scale * leverage
+            expected = add @ (weights * target)
+            rescale = divide(expected, add @ (weights * leverage * target))
+            factors = factors * priors[level].shrink(rescale * (add @ (weights * present)), rescale * expected)[pool]
+        present, target, scale = compare(factors)
+        return factors * priors[len(pools)].shrink(scale * present, scale * target)
 
     def _product_of_keys(self, rates: Table, target: Table) -> Table:
         """The units' rates as the target times a factor for each batch key, by iterative proportional fitting."""
@@ -194,7 +198,7 @@ class Factors:
     def _is_centred(self) -> NDArray[np.bool_]:
         """Units x 1: whether the factors of the unit's type average 1. Those of a type in the reference do not."""
         anchored: Any = [] if (reference := self.design.in_reference) is None else self.cell_type[reference]
-        return (~np.isin(self._type_of_unit, anchored) & (not self.moves_types))[:, None]
+        return (~np.isin(self._type_of_unit, anchored) & (self.lineage is None))[:, None]
 
     @cached_property
     def _averaging(self) -> Any:
