@@ -1,3 +1,5 @@
+import warnings
+
 import anndata as ad
 import dask.array as da
 import numpy as np
@@ -151,15 +153,29 @@ def test_the_reference_a_type_in_one_batch_and_a_singleton_keep_their_counts():
     np.testing.assert_array_equal(corrected(adata, **TYPE)[alone], before[alone])
 
 
-@pytest.mark.parametrize("labelled", [0, 0.1])
-def test_without_labels_or_with_few(labelled):
+@pytest.mark.parametrize("labelled", ["index < 0", "index < 300", "batch == 0"])
+def test_without_labels_or_with_some(labelled):
     adata = study(effect=0.4)
-    adata.obs["known"] = adata.obs["type"].where(np.arange(adata.n_obs) < labelled * adata.n_obs)
-    cg.pp.corrected_counts(adata, "batch", label_key="known" if labelled else None)
+    adata.obs["known"] = adata.obs["type"].where(adata.obs.reset_index(drop=True).eval(labelled).to_numpy())
+    cg.pp.corrected_counts(adata, "batch", label_key="known")
     X = adata.layers["corrected_counts"].toarray()
     assert len(called(X, adata)) < 0.05 * len(called(adata.X.toarray(), adata))
     assert np.mean(X[adata.obs["type"] == 0, 0] > 0) < 0.005
     assert "pseudo_cell_type" in adata.obs
+
+
+def test_without_labels_a_reference_and_a_covariate_are_kept():
+    adata = study(effect=0.4, case_shares=(0.3, 0.7))
+    X, first = corrected(adata, covariates="case", reference=0), adata.obs["batch"] == 0
+    np.testing.assert_array_equal(X[first], adata.X.toarray()[first])
+    assert called(X, adata, "case") == [1]
+
+
+def test_without_labels_sorted_types_are_not_merged(real_data):
+    adata = real_data("kang_ctrl_donors")[::4]
+    adata = adata[adata.obs["cell_type"].isin(["CD4 T cells", "CD14+ Monocytes"])]
+    with pytest.warns(UserWarning, match="clusters of one batch"):
+        np.testing.assert_array_equal(corrected(adata, "cell_type"), adata.X.toarray())
 
 
 @pytest.mark.parametrize("design", [{"label_key": "type", "covariates": ["case", "age"]}, {}])
@@ -241,3 +257,20 @@ def test_what_is_not_counts_or_would_replace_them_is_refused(change, options, me
     with pytest.raises(ValueError, match=message):
         cg.pp.corrected_counts(adata, "batch", **TYPE, **options)
     assert (list(adata.layers), adata.uns) == (["spliced"], {})
+
+
+def test_empty_cells_stay_empty_and_have_no_say():
+    adata = study(600, 40, depths=(1, 4))
+    empty = adata[adata.obs["batch"] == 0].copy()
+    empty.X = 0 * empty.X
+    found = corrected(ad.concat([adata, empty], index_unique="-"), **TYPE)
+    np.testing.assert_array_equal(found[:600], corrected(adata, **TYPE))
+    assert not found[600:].any()
+
+
+def test_a_reference_with_a_lone_cell_in_a_stratum_still_sets_the_level():
+    adata = study(case_shares=(0, 0.5))
+    adata.obs.loc[adata.obs[adata.obs["batch"] == 0].groupby("type").head(1).index, "case"] = True
+    with warnings.catch_warnings(action="ignore"):
+        X = corrected(adata, **TYPE, covariates="case", reference=0)
+    assert called(X, adata, cells=~adata.obs["case"].to_numpy()) == []

@@ -121,19 +121,23 @@ class Factors:
             if several_keys:
                 present = self._product_of_keys(np.maximum(present, 0), target)
             counting, between_cells = self._variances
-            spread = counting + between_cells * dispersions[self._type_of_unit] * target
+            # Weights that followed the target would favour the units where a small reference is low by chance.
+            typical = by_type @ (n * np.maximum(scaled[:, 0], 0)) / (by_type @ n)
+            spread = counting + between_cells * (dispersions * typical)[self._type_of_unit]
             return np.maximum(present, 0), target, divide(1.0, spread)
 
         factors = self._shrunk(compare, self._gene_priors)
         own = factors[self.unit]
         biology = (by_biology @ (n * rates) / (by_biology @ (n * own)))[self._biology]
-        before, after = (by_type @ (n * each) for each in (rates, biology))
-        factors *= np.where(
-            self._is_centred & (before > 0)[self._type_of_unit], divide(after, before)[self._type_of_unit], 1
-        )
-        # The model's rate, with the weight of one count against the stratum's own.
+        # The stratum's own rate, with the model's at the weight of one count.
         exposure = n / self._shallowness
-        return factors, biology * own * (exposure * rates + 1) / (exposure * biology * own + 1), dispersions
+        rates = biology * own * (exposure * rates + 1) / (exposure * biology * own + 1)
+        before, after = ((by_type @ (n * each))[self._type_of_unit] for each in (rates, rates / own))
+        return (
+            factors * np.where(self._is_centred & (before > 0), divide(after, before), 1),
+            rates,
+            dispersions,
+        )
 
     def _shrunk(self, compare: Callable[[Table], tuple[Table, Table, Table]], priors: Priors) -> Table:
         """Each unit's factor.
@@ -142,7 +146,9 @@ class Factors:
         which to multiply both so that they vary as Poisson counts do.
         """
         strata = self.design.strata
-        pools = [strata.codes(BATCH)] + ([] if self.lineage is None else [cross(strata.codes(BATCH), self.lineage)])
+        pools = [strata.codes(BATCH)] + (
+            [] if self.lineage is None else [cross(strata.codes(BATCH), self.lineage)]
+        )
         # A unit that makes up most of its type is close to it whatever the batch does, and so says little.
         leverage = np.minimum(self._variances[1] * np.bincount(self.unit, strata.sizes)[:, None], 1) ** 2
         factors = np.ones_like(leverage)
@@ -151,7 +157,10 @@ class Factors:
             add, weights = summing(pool), scale * leverage
             expected = add @ (weights * target)
             rescale = divide(expected, add @ (weights * leverage * target))
-            factors = factors * priors[level].shrink(rescale * (add @ (weights * present)), rescale * expected)[pool]
+            factors = (
+                factors
+                * priors[level].shrink(rescale * (add @ (weights * present)), rescale * expected)[pool]
+            )
         present, target, scale = compare(factors)
         return factors * priors[len(pools)].shrink(scale * present, scale * target)
 
@@ -173,7 +182,8 @@ class Factors:
     def _variances(self) -> Table:
         """2 x units x 1: the variance of `_effects` where a cell has a variance of 1 / library size, and of 1.
 
-        It is 0 where the design gives no estimate. Types are fitted apart, so one column probes a row of each.
+        It is 0 where the design gives no estimate, and in the reference, so that those factors stay 1. Types are
+        fitted apart, so one column probes a row of each.
         """
         strata = self.design.strata
         rows = np.repeat(self.cell_type, strata.n_weights)
@@ -187,6 +197,8 @@ class Factors:
                 variances, (probe * np.sqrt(self._shallowness)[:, None], probe), strict=True
             ):
                 total += np.sum(self._effects(each) ** 2, axis=1, keepdims=True)
+        if self.design.in_reference is not None:
+            variances[:, self.unit[self.design.in_reference]] = 0
         return variances * (variances[1] * np.bincount(self.unit, strata.sizes)[:, None] > ROUNDING)
 
     @cached_property
