@@ -9,6 +9,7 @@ from anndata import AnnData
 from natsort import natsorted
 from numpy.typing import NDArray
 
+from cobra_gpu.methods.columns import as_text
 from cobra_gpu.methods.metadata import UNLABELED, Factor, Metadata, cross
 from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.metrics.results import Result, recorded_results
@@ -64,7 +65,8 @@ def read_labels(
     label_key = label_key or record.get("label_key")
     preserved = keys(record.get("covariates") if covariates is None else covariates)
     preserved = [key for key in preserved if key not in (*batch_keys, label_key)]
-    unlabeled = [*UNLABELED, *keys(record.get("unlabeled_category"))]
+    named = record.get("unlabeled_category") if label_key == record.get("label_key") else None
+    unlabeled = UNLABELED if named is None else [as_text(name) for name in keys(named)]
     metadata = Metadata.of(
         adata.shape,
         {key: column(adata.obs, key) for key in batch_keys} or np.zeros(adata.n_obs, np.int8),

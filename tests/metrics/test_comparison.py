@@ -221,6 +221,13 @@ def test_cells_without_a_label_are_no_type():
     )
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_recorded_name_for_no_label_is_used():
+    assert len(cg.metrics.compare(corrected()).by_cell_type) == 3
+    comparison = cg.metrics.compare(corrected(unlabeled_category="type_1"))
+    assert list(comparison.by_cell_type.index) == ["type_2", "type_3"]
+
+
 def test_what_release_0_1_0_wrote_is_compared(expected):
     adata = corrected(keep_raw=False)
     record = {"version": "0.1.0", "batch_key": "batch", "label_key": "cell_type", "covariates": []}
