@@ -191,7 +191,7 @@ class LocalMatrix(Matrix):
         is_shared = self._is_on_cpu and not (source.on_disk or self.progress)
         if (
             not is_shared
-            or n_shares < threads.thread_count()
+            or n_shares < max(threads.thread_count(), 2)
             or n_shares * table_size * TABLE_COST > n_values
         ):
             return [work(self._blocks(name, steps, self._runs(steps)))]

@@ -119,3 +119,14 @@ def test_the_logarithm_is_numpys_over_the_whole_range():
     X = np.vstack([np.exp(rng.uniform(-700, 700, (20, 500))), np.arange(500.0)])
     with open_matrix(X) as matrix:
         np.testing.assert_allclose(matrix.log1p(np.ones(len(X))).collect(), np.log1p(X), rtol=1e-15)
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("store", [sp.csr_array, sp.csc_array])
+def test_a_matrix_that_stores_nothing(split, count, store):
+    split(count)
+    with open_matrix(store((50, 40))) as matrix:
+        logs = matrix.log1p(np.ones(50))
+        assert not matrix.survey().totals.any()
+        assert not any(each.any() for each in (logs.gram(), logs.gram(np.ones((40, 2))), logs.group_sums()))
+        assert logs.snapshot()[0].nnz == logs.genes(np.arange(3)).collect().nnz == 0
