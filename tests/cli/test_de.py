@@ -30,7 +30,7 @@ KEPT = ["CD4", "SEPTIN2", "0610009B22Rik", "NA", "Müller", 'a "b", c', "12", "T
 def read(path):
     """As the manual says."""
     text = dict.fromkeys(["group", "names", "cell_type"], lambda name: name.removeprefix("'"))
-    return pd.read_csv(path, converters=text)
+    return pd.read_csv(path, converters=text, keep_default_na=False, na_values="")
 
 
 @pytest.mark.parametrize(
