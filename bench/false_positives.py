@@ -52,7 +52,9 @@ def add_true_genes(adata: ad.AnnData, share: float, rng: np.random.Generator) ->
 def scanpy_test(values: Any, obs: pd.DataFrame, method: str) -> pd.DataFrame:
     """Cases against controls, in the order of the genes."""
     adata = ad.AnnData(values, obs[["condition"]])
-    sc.tl.rank_genes_groups(adata, "condition", groups=["case"], reference="control", method=method)
+    sc.tl.rank_genes_groups(
+        adata, "condition", groups=["case"], reference="control", method=method, tie_correct=True
+    )
     return sc.get.rank_genes_groups_df(adata, "case").set_index("names").loc[adata.var_names]
 
 
