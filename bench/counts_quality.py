@@ -17,6 +17,8 @@ import cobra_gpu as cg
 from bench.corrections import log_counts, markdown
 from bench.false_positives import add_true_genes, relabelled, scanpy_test, thin
 
+FEWEST_CELLS = 20  # in fewer, one side can be a single cell, and Student's test then calls a single count
+
 
 def with_effects(adata: ad.AnnData, share: float, seed: int, de_share: float) -> ad.AnnData:
     """The commonest type's cells, in two random batches between which a typical gene differs twofold."""
@@ -55,7 +57,7 @@ def biology(adata: ad.AnnData, batch_key: str, gene: str, cell_type: str) -> Non
         counts = cg.pp.corrected_counts(adata, batch_key, label_key=label_key, inplace=False)
         same = cg.pp.corrected_counts(halves, batch_key, label_key=label_key, inplace=False)
         values, called = log_counts(adata, batch_key, label_key=label_key), 0
-        for level in types.unique():
+        for level in types.value_counts().loc[lambda sizes: sizes >= FEWEST_CELLS].index:
             cells = (types == level).to_numpy()
             test = cg.metrics.t_test(values[cells], adata.obs[batch_key].cat.codes[cells] % 2)
             called += np.sum((test["q_value"] < 0.05) & (adata.X[cells].getnnz(axis=0) == 0))
