@@ -10,17 +10,25 @@ from cobra_gpu.backend import Array, Backend, cpu
 from cobra_gpu.backend.kmeans import kmeans, nearest_centre, seeds
 from cobra_gpu.methods.soft.effects import INSIDE, Kinship, Sizes, Solver
 from cobra_gpu.methods.soft.families import families
-from cobra_gpu.methods.soft.frame import Sample, sums_of
-from cobra_gpu.methods.soft.populations import Gradients, Merging, twins
+from cobra_gpu.methods.soft.frame import Sample, deviations, sums_of
+from cobra_gpu.methods.soft.populations import Gradients, Merging, twin_shifts
 from cobra_gpu.methods.soft.regression import Layout, Regression, sum_rows
 from cobra_gpu.methods.soft.weights import BARRED, FLOOR, WIDTH, Clusters, compressed, softmax
 
 MOST_CLUSTERS, MOST_UNKNOWNS = 40, 3_000  # the second counts clusters x terms
-ROUNDS = 8
+WIDENING = (
+    2,
+    1.5,
+    1.5,
+    1.5,
+    1.5,
+    1,
+    1,
+    1,
+)  # of the weights in each round: wide ones reach a type's other batches
+DISCOUNT = 0.3  # of distances along the effects
 KMEANS_CELLS = 3_000
-START = (
-    10.0  # the prior variance of an offset along a component, as a multiple of that along a direction outside
-)
+START = 10.0  # an offset's prior variance along a component, over that along a direction outside
 
 
 @dataclass(frozen=True)
@@ -55,10 +63,8 @@ def _fit(
     points = sample.scores - first_offsets(sample, within)[batch]
     clusters, home = _kmeans(compressed(points), family[batch], count, backend, rng)
     populations = Merging.of(points, clusters).merged(0.0).group_of[clusters]
-    if (pairs := twins(sample, populations)).any():  # start again, with each pair in one place
-        joined = (pairs | np.eye(len(pairs), dtype=bool)) * np.bincount(populations)
-        means = sums_of(points, populations) / np.bincount(populations)[:, None]
-        points = points - (means - joined @ means / joined.sum(axis=1, keepdims=True))[populations]
+    if (shifts := twin_shifts(sample, points, populations)).any():
+        points = points - shifts[populations]
         clusters, home = _kmeans(compressed(points), family[batch], count, backend, rng)
 
     shares = sample.sizes / len(batch)
@@ -75,18 +81,31 @@ def _fit(
     floor = FLOOR * points.var(axis=0).sum() + 1e-200
     scores, batches = backend.asarray(sample.scores), backend.asarray(batch)
     logits, factors, rounds = backend.asarray(logits), None, []
-    for _ in range(ROUNDS):
-        regression, sums, scaled = measure(layout, scores, softmax(logits, backend.xp), factors, backend)
+    plain, noise = centres, np.mean(deviations(points, clusters) ** 2) + 1e-200
+    for widening in WIDENING:
+        regression, sums, scaled = measure(
+            layout, scores, softmax(logits / widening, backend.xp), factors, backend
+        )
         means = regression.coefficients(sums, cpu())
         prior = Sizes(size, size).prior(Kinship.of(centres, regression.mass.sum(axis=0)), INSIDE)
         shifts = Solver(regression, prior).effects(regression.residuals(sums, means, cpu()), cpu()) @ shield
         shifts -= np.tensordot(regression.mass, shifts, 2) / len(batch)  # the corrected scores stay centred
+        mass = regression.mass
         if scaled is not None:
             totals = np.sum(scaled[:, :, :-1] - scaled[:, :, -1:] * shifts, axis=0)
-            centres = (totals + 1e-3 * centres) / (regression.mass.sum(axis=0)[:, None] + 1e-3)
-        rounds.append(Clusters(centres, shifts, allowed, floor))
+            plain = (totals + 1e-3 * plain) / (mass.sum(axis=0)[:, None] + 1e-3)
+        metric = _metric(shifts, mass, noise)
+        centres = plain @ metric
+        rounds.append(Clusters(centres, shifts, allowed, floor, metric))
         logits, factors = rounds[-1].logits(scores, batches, backend)
     return Clustering(rounds, family, populations)
+
+
+def _metric(shifts: NDArray[Any], mass: NDArray[Any], noise: float) -> NDArray[np.float64]:
+    """Distances count less along the directions of the effects, since those are stronger in some types."""
+    flat = shifts.reshape(mass.size, -1)
+    variances, directions = np.linalg.eigh(flat.T * mass.ravel() @ flat / mass.sum())
+    return directions / np.sqrt(1 + DISCOUNT * np.abs(variances) / noise) @ directions.T
 
 
 def measure(

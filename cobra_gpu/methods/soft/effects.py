@@ -21,7 +21,7 @@ from cobra_gpu.methods.soft.regression import Regression, subtract_by_cluster, s
 
 # A size is a mean over all genes, but the effects that matter lie in a few directions, so a prior is a multiple of it.
 # Each pair is that multiple and the prior's largest value. An interaction inside may be a difference between types.
-OFFSET, INSIDE, OUTSIDE = (30.0, 10.0), (5.0, 0.2), (100.0, 2.0)
+OFFSET, INSIDE, OUTSIDE = (30.0, 10.0), (4.0, 0.5), (300.0, 2.0)
 MARGIN = 1.1  # the chance value of the interactions is known only to about a tenth
 OWN = 0.05  # the part of an interaction that a cluster shares with no other
 

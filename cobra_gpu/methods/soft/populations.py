@@ -20,7 +20,7 @@ SHAPE_CELLS = 30  # fewer show no structure
 MATCH = (
     0.75  # the likeness of two samples of one type is mostly above this, and that of two types mostly below
 )
-APART = 0.25  # populations whose batches overlap less than this are hardly ever seen together
+APART = 0.25  # a population is absent where it has less than this part of its usual share of the cells
 BOUND = (
     1.5  # an offset along one direction inside is at most this many times the whole of it outside, in squares
 )
@@ -110,19 +110,32 @@ def likeness(scores: NDArray[Any], groups: NDArray[np.int64]) -> NDArray[np.floa
     return shapes @ shapes.T
 
 
-def twins(sample: Sample, populations: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Populations x populations: the pairs that are one type, kept apart by a batch effect of its own.
+def twin_shifts(sample: Sample, points: NDArray[Any], populations: NDArray[np.int64]) -> NDArray[np.float64]:
+    """What to take off each population's points to put twins in one place.
 
-    They are in different batches, are nearer to each other than to any population beside them, and `MATCH`.
+    Twins are one type, kept apart by a batch effect of its own. Populations are gathered into lineages, the nearest
+    pair first. A pair are twins if neither is in the other's batches and their shapes `MATCH`.
     """
-    counts = cross_counts(populations, sample.batch)
-    shares = counts / counts.sum(axis=1, keepdims=True)
-    is_apart = np.minimum(shares[:, None], shares).sum(axis=2) < APART
-    means = sums_of(sample.scores, populations) / counts.sum(axis=1, keepdims=True)
-    distances = np.sum((means[:, None] - means) ** 2, axis=2) + np.diag(np.full(len(means), np.inf))
-    beside = np.where(is_apart, np.inf, distances).min(axis=1)
-    near = is_apart & (distances < np.minimum.outer(beside, beside))
-    return near & (likeness(sample.scores, populations) > MATCH) if near.any() else near
+    lineage, shifts = np.arange(populations.max() + 1), np.zeros((populations.max() + 1, points.shape[1]))
+    counts, sums = cross_counts(populations, sample.batch), sums_of(points, populations)
+    while len(alive := np.unique(lineage)) > 1:
+        sizes = counts[alive].sum(axis=1, keepdims=True)
+        means = sums[alive] / sizes
+        costs = np.sum((means[:, None] - means) ** 2, axis=2) + np.tril(np.full((len(alive),) * 2, np.inf))
+        pair = list(divmod(int(np.argmax(costs <= costs.min() * (1 + 1e-9))), len(alive)))
+        first, second = alive[pair]
+        beside = (counts[alive[pair]] / sizes[pair]) @ (counts[alive[pair]] / sample.sizes).T
+        if np.all(np.diag(beside[::-1]) < APART * np.diag(beside)):
+            (cells,) = np.nonzero(np.isin(lineage, alive[pair])[populations])
+            sides = (lineage[populations[cells]] == second).astype(np.int64)
+            if likeness(points[cells] - shifts[populations[cells]], sides)[0, 1] > MATCH:
+                middle = (sums[first] + sums[second]) / sizes[pair].sum()
+                for each, mean in zip((first, second), means[pair], strict=True):
+                    shifts[lineage == each] += mean - middle
+        lineage[lineage == second] = first
+        counts[first] += counts[second]
+        sums[first] += sums[second]
+    return shifts
 
 
 @dataclass(frozen=True)

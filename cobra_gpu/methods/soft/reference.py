@@ -15,7 +15,7 @@ from cobra_gpu.methods.messages import listing, warn
 from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pseudo.space import sample_cells
 from cobra_gpu.methods.settings import Seed
-from cobra_gpu.methods.soft.clustering import ROUNDS, first_offsets, measure
+from cobra_gpu.methods.soft.clustering import WIDENING, first_offsets, measure
 from cobra_gpu.methods.soft.effects import INSIDE, OUTSIDE, Kinship, Residuals, Sizes, Solver, gene_effects
 from cobra_gpu.methods.soft.estimate import SoftEffects, SoftPlan, soft_correction
 from cobra_gpu.methods.soft.frame import Frame, Sample
@@ -174,8 +174,8 @@ class SoftReference:
         clusters = replace(self.clusters, shifts=shifts, allowed=np.ones(shifts.shape[:2], bool))
         scores, batch = backend.asarray(sample.scores), backend.asarray(sample.batch)
         known = backend.asarray(is_known[cells, None], "float64")
-        for _ in range(ROUNDS):
-            weights = softmax(clusters.logits(scores, batch, backend)[0], backend.xp) * known
+        for widening in WIDENING:
+            weights = softmax(clusters.logits(scores, batch, backend)[0] / widening, backend.xp) * known
             regression, sums, _ = measure(layout, scores, weights, None, backend)
             residuals = regression.residuals(sums, means, cpu())
             clusters = replace(

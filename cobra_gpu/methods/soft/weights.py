@@ -32,6 +32,8 @@ class Clusters:
     shifts: NDArray[np.float64]  # batches x clusters x components
     allowed: NDArray[np.bool_]  # batches x clusters
     floor: float
+    metric: NDArray[np.float64]
+    """Components x components: the shifted scores are multiplied by it."""
 
     def logits(self, scores: Array, batch: Array, backend: Backend) -> tuple[Array, Array]:
         """Cells x clusters: the logarithms of the weights, up to a constant, and the factors of the compression."""
@@ -60,9 +62,10 @@ class Clusters:
 
     def _on(self, backend: Backend) -> list[Array]:
         """The tables of `_logits`, with which ``|z - f|²`` and ``2 (z - f)·c`` are linear in the scores z."""
-        shifts, centres = self.shifts.transpose(0, 2, 1), self.centres.T
+        shifts, centres = (self.shifts @ self.metric).transpose(0, 2, 1), self.centres.T
         lengths = np.sum(shifts**2, axis=1, keepdims=True) + self.floor
         tables = (
+            self.metric,
             np.concatenate([2 * shifts, -lengths], axis=1),
             centres * (2 / WIDTH),
             np.sum(shifts * centres, axis=1) * (2 / WIDTH),
@@ -75,6 +78,7 @@ class Clusters:
 def _logits(
     scores: Array,
     batch: Array,
+    metric: Array,
     expansion: Array,
     centres: Array,
     products: Array,
@@ -82,7 +86,7 @@ def _logits(
     floor: Array,
     backend: Backend,
 ) -> tuple[Array, Array]:
-    xp, n_cells = backend.xp, scores.shape[0]
+    xp, n_cells, scores = backend.xp, scores.shape[0], scores @ metric
     squares = backend.zeros((n_cells, centres.shape[1]))
     squares += xp.sum(scores * scores, axis=1, keepdims=True)
     with_constant = xp.concat([scores, backend.zeros((n_cells, 1)) + 1.0], axis=1)
