@@ -42,12 +42,15 @@ class LocalMatrix(Matrix):
     progress: Progress | None = None
     result: Array | None = None
     """The source's array, if `into_result` made it and `collect` may write over it."""
-    uploads: Uploads | None = None
-    """What is on the GPU of a source on the host. The matrices that are made from this one share it."""
 
-    def __post_init__(self) -> None:
-        crosses = self.source.home.is_host and not self.backend.is_host
-        object.__setattr__(self, "uploads", (self.uploads or Uploads(self.backend)) if crosses else None)
+    @property
+    def uploads(self) -> Uploads | None:
+        """What is on the GPU of a source on the host. It is kept with the source, so all its matrices share it."""
+        if self.backend.is_host or not self.source.home.is_host:
+            return None
+        if "uploads" not in (kept := vars(self.source)):
+            kept["uploads"] = Uploads(self.backend)
+        return kept["uploads"]
 
     @staticmethod
     def of(source: Source, backend: Backend, **options: Any) -> "LocalMatrix":

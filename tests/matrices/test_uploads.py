@@ -1,5 +1,6 @@
 """How often host data crosses the bus, as the software driver counts it."""
 
+import dask.array
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -7,6 +8,7 @@ import scipy.sparse as sp
 import cobra_gpu as cg
 from cobra_gpu.backend import choice
 from cobra_gpu.matrices import open_matrix
+from cobra_gpu.matrices.streamed import streaming
 from tests import oracles
 from tests.tiers import software
 
@@ -62,6 +64,17 @@ def test_genes_and_cells_are_picked_before_the_upload(X):
 
     assert crossings(X, twice) < 0.12
     assert crossings(X, lambda logs: logs.cells(CELLS)) < 0.06
+
+
+def test_a_streamed_file_is_read_once_for_all_reductions():
+    reads = []
+    X = dask.array.from_array(COUNTS, (50, -1)).map_blocks(lambda x: reads.append(1) or x, meta=COUNTS[:0])
+    with streaming(lambda *_: None), open_matrix(X, "cuda") as matrix:
+        matrix.survey()
+        reads.clear()
+        sums = matrix.log1p(np.ones(200)).cached().group_sums()
+    np.testing.assert_allclose(sums.get()[0, 0], LOGS.sum(axis=0), 1e-6)
+    assert not reads
 
 
 def test_a_labelled_correction_of_data_on_the_gpu_waits_once():
