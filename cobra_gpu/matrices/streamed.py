@@ -40,7 +40,10 @@ def streaming(progress: Progress) -> Iterator[None]:
 def dask_matrix(X: Any, dtype: np.dtype[Any], device: Device, home: Backend, compute_bound: bool) -> Matrix:
     if (progress := STREAMING.get()) is None:
         return DaskMatrix(array=X, backend=choose(device, home), shape=X.shape, dtype=dtype)
-    backend, source = choose(device, home, compute_bound_values=X.size * compute_bound), ChunkRows(X, dtype)
+    source, n_bytes = ChunkRows(X, dtype), X.size * dtype.itemsize
+    if compute_bound and not source.is_dense:  # judged by the first chunk, as the blocks are
+        n_bytes = source.chunk(0).size * (dtype.itemsize + 4) * X.numblocks[0]
+    backend = choose(device, home, compute_bound_values=X.size * compute_bound, n_bytes=n_bytes)
     return StreamedMatrix(
         array=X, backend=backend, shape=X.shape, dtype=dtype, source=source, progress=progress
     )
