@@ -77,9 +77,7 @@ class Factors:
     def _depths(self) -> Table:
         """Units x 1: how many times deeper than its type a unit was sequenced."""
         cells, n, logs = self.design.cells, self.design.strata.sizes, np.log(self.sizes)
-        means = np.stack([np.bincount(cells.stratum, logs * w) / n for w in cells.weights.T], axis=1)[
-            :, :, None
-        ]
+        means = np.stack([np.bincount(cells.stratum, logs * w) / n for w in cells.weights.T]).T[:, :, None]
         squares = np.sum((logs - means[cells.stratum, 0, 0]) ** 2)
         variance = max(squares / max(len(logs) - len(n), 1), LEAST_DEPTH_VARIANCE)
         precision = divide(1.0, variance * self._variances[1])
@@ -133,11 +131,8 @@ class Factors:
         exposure = n / self._shallowness
         rates = biology * own * (exposure * rates + 1) / (exposure * biology * own + 1)
         before, after = ((by_type @ (n * each))[self._type_of_unit] for each in (rates, rates / own))
-        return (
-            factors * np.where(self._is_centred & (before > 0), divide(after, before), 1),
-            rates,
-            dispersions,
-        )
+        factors *= np.where(self._is_centred & (before > 0), divide(after, before), 1)
+        return factors, rates, dispersions
 
     def _shrunk(self, compare: Callable[[Table], tuple[Table, Table, Table]], priors: Priors) -> Table:
         """Each unit's factor.
@@ -145,10 +140,8 @@ class Factors:
         `compare` divides the units by the factors so far. It gives their present and target values, and the number by
         which to multiply both so that they vary as Poisson counts do.
         """
-        strata = self.design.strata
-        pools = [strata.codes(BATCH)] + (
-            [] if self.lineage is None else [cross(strata.codes(BATCH), self.lineage)]
-        )
+        strata, batch = self.design.strata, self.design.strata.codes(BATCH)
+        pools = [batch] if self.lineage is None else [batch, cross(batch, self.lineage)]
         # A unit that makes up most of its type is close to it whatever the batch does, and so says little.
         leverage = np.minimum(self._variances[1] * np.bincount(self.unit, strata.sizes)[:, None], 1) ** 2
         factors = np.ones_like(leverage)
@@ -157,10 +150,8 @@ class Factors:
             add, weights = summing(pool), scale * leverage
             expected = add @ (weights * target)
             rescale = divide(expected, add @ (weights * leverage * target))
-            factors = (
-                factors
-                * priors[level].shrink(rescale * (add @ (weights * present)), rescale * expected)[pool]
-            )
+            common = priors[level].shrink(rescale * (add @ (weights * present)), rescale * expected)
+            factors = factors * common[pool]
         present, target, scale = compare(factors)
         return factors * priors[len(pools)].shrink(scale * present, scale * target)
 
