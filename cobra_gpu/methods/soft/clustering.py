@@ -69,7 +69,7 @@ def _fit(
 
     shares = sample.sizes / len(batch)
     outside, n_inside = sample.offset_size(within), sample.frame.n_inside
-    size = outside / sample.noise / max(shares @ np.diag(within), 1e-9)
+    size = outside / sample.noise / max(float(shares @ np.diag(within)), 1e-9)
     shield = np.eye(points.shape[1])
     shield[:n_inside, :n_inside] = Gradients.of(sample, within, populations).shield(outside)
 
@@ -146,7 +146,7 @@ def _kmeans(
     points: NDArray[Any], family: NDArray[np.int64], count: int, backend: Backend, rng: np.random.Generator
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each cell's cluster, and each cluster's family. No cluster is empty or spans two families."""
-    clusters, home = np.zeros(len(points), np.int64), []
+    clusters, home = np.zeros(len(points), np.int64), list[int]()
     for number, size in enumerate(np.bincount(family)):
         own, share = points[family == number], min(-(-count * size // len(points)), size)
         candidates = own[rng.permutation(size)[: max(KMEANS_CELLS, 10 * share)]]

@@ -148,7 +148,8 @@ def sums_of(rows: NDArray[Any], groups: NDArray[np.int64], count: int = 0) -> ND
     """The sum of each group's rows, on the host."""
     count, width = max(count, int(groups.max()) + 1), rows[0].size
     slots = groups[:, None] * width + np.arange(width)
-    return np.bincount(slots.ravel(), rows.ravel(), count * width).reshape(count, *rows.shape[1:])
+    sums = np.bincount(slots.ravel(), rows.ravel(), count * width)
+    return np.asarray(sums, np.float64).reshape(count, *rows.shape[1:])
 
 
 def deviations(rows: NDArray[Any], groups: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -37,7 +37,7 @@ class Clusters:
 
     def logits(self, scores: Array, batch: Array, backend: Backend) -> tuple[Array, Array]:
         """Cells x clusters: the logarithms of the weights, up to a constant, and the factors of the compression."""
-        return _logits(scores, batch, *self._on(backend), backend)
+        return _logits(scores, batch, self._on(backend), backend)
 
     def weights(self, scores: Array, batch: NDArray[np.int64], backend: Backend) -> SparseWeights:
         """Each cell's largest few weights, largest first."""
@@ -46,7 +46,7 @@ class Clusters:
 
         def tile(start: int) -> SparseWeights:
             rows = slice(start, min(start + height, len(batch)))
-            return largest(_logits(scores[rows, :], batches[rows], *tables, backend)[0], backend)
+            return largest(_logits(scores[rows, :], batches[rows], tables, backend)[0], backend)
 
         tiles = backend.each(tile, range(0, len(batch), height))
         columns, values = xp.concat([t.columns for t in tiles]), xp.concat([t.values for t in tiles])
@@ -75,17 +75,8 @@ class Clusters:
         return [backend.asarray(table) for table in tables]
 
 
-def _logits(
-    scores: Array,
-    batch: Array,
-    metric: Array,
-    expansion: Array,
-    centres: Array,
-    products: Array,
-    bias: Array,
-    floor: Array,
-    backend: Backend,
-) -> tuple[Array, Array]:
+def _logits(scores: Array, batch: Array, tables: list[Array], backend: Backend) -> tuple[Array, Array]:
+    metric, expansion, centres, products, bias, floor = tables
     xp, n_cells, scores = backend.xp, scores.shape[0], scores @ metric
     squares = backend.zeros((n_cells, centres.shape[1]))
     squares += xp.sum(scores * scores, axis=1, keepdims=True)
