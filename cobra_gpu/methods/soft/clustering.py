@@ -16,16 +16,8 @@ from cobra_gpu.methods.soft.regression import Layout, Regression, sum_rows
 from cobra_gpu.methods.soft.weights import BARRED, FLOOR, WIDTH, Clusters, compressed, softmax
 
 MOST_CLUSTERS, MOST_UNKNOWNS = 40, 3_000  # the second counts clusters x terms
-WIDENING = (
-    2,
-    1.5,
-    1.5,
-    1.5,
-    1.5,
-    1,
-    1,
-    1,
-)  # of the weights in each round: wide ones reach a type's other batches
+WIDENING = 3, 2, 1.5, 1, 1, 1  # of the weights in each round: wide ones reach a type's other batches
+NARROW = 0.7  # for cells whose cluster has all the batches already
 DISCOUNT = 0.3  # of distances along the effects
 KMEANS_CELLS = 3_000
 START = 10.0  # an offset's prior variance along a component, over that along a direction outside
@@ -83,8 +75,9 @@ def _fit(
     logits, factors, rounds = backend.asarray(logits), None, []
     plain, noise = centres, np.mean(deviations(points, clusters) ** 2) + 1e-200
     for widening in WIDENING:
+        widths = NARROW + (widening - NARROW) * _loneliness(logits, batches, shares, allowed, backend)
         regression, sums, scaled = measure(
-            layout, scores, softmax(logits / widening, backend.xp), factors, backend
+            layout, scores, softmax(logits / widths, backend.xp), factors, backend
         )
         means = regression.coefficients(sums, cpu())
         prior = Sizes(size, size).prior(Kinship.of(centres, regression.mass.sum(axis=0)), INSIDE)
@@ -99,6 +92,21 @@ def _fit(
         rounds.append(Clusters(centres, shifts, allowed, floor, metric))
         logits, factors = rounds[-1].logits(scores, batches, backend)
     return Clustering(rounds, family, populations)
+
+
+def _loneliness(
+    logits: Array, batch: Array, shares: NDArray[Any], allowed: NDArray[np.bool_], backend: Backend
+) -> Array:
+    """A column with, for each cell, the part of the other batches that its cluster lacks, from 0 to 1.
+
+    Only lonely cells get wide weights. The tails of all the others would drag a rare type onto its neighbour.
+    """
+    xp, weights = backend.xp, softmax(2 * logits, backend.xp)
+    mass = sum_rows(weights, batch, len(shares), np.ones((logits.shape[0], 1)), backend)[:, 0, :]
+    share = backend.asarray(shares[:, None])
+    lack = xp.clip(1 - (mass + 1) / (share * xp.sum(mass, axis=0) + 1), 0.0, 1.0) ** 2
+    lacking = xp.sum(lack * backend.asarray(shares[:, None] * allowed), axis=0) / (1 - share + 1e-9)
+    return xp.sum(weights * xp.take(xp.clip(lacking, 0.0, 1.0), batch, axis=0), axis=1, keepdims=True)
 
 
 def _metric(shifts: NDArray[Any], mass: NDArray[Any], noise: float) -> NDArray[np.float64]:

@@ -15,15 +15,15 @@ from cobra_gpu.methods.soft.frame import Sample, deviations, sums_of
 PRIOR_CELLS = 10  # the weight of the pooled covariance in a group's own
 FEWEST_CELLS = 5
 NO_VALLEY = 3.5  # the halves of a flat density lie sqrt(12) deviations apart, and those of a peak less
-SUBTYPES = 2.5  # squared radii
+SUBTYPES = (
+    (2.0, 4.0),
+    (1.5, 2.5),
+)  # squared radii: groups within the first are joined if none is left within the second
+EXPLAINED = 0.6  # joining must leave this part of the variance between the groups
 SHAPE_CELLS = 30  # fewer show no structure
-MATCH = (
-    0.75  # the likeness of two samples of one type is mostly above this, and that of two types mostly below
-)
+EQUAL_SHAPES = 0.96  # different types of real data seldom have a likeness above this
 APART = 0.25  # a population is absent where it has less than this part of its usual share of the cells
-BOUND = (
-    1.5  # an offset along one direction inside is at most this many times the whole of it outside, in squares
-)
+BOUND = 1.5  # an offset along one direction inside, over the whole of it outside, in squares
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,16 @@ class Merging:
 def reader_types(
     points: NDArray[Any], clusters: NDArray[np.int64], fewest: int, most: int | None
 ) -> NDArray[np.int64]:
-    """Each cluster's pseudo-cell type. Subtypes are joined too where what is left explains most of the variance."""
-    types = Merging.of(points, clusters).merged(1.0, fewest, most)
-    coarse = types.merged(SUBTYPES, fewest, most)
-    return (coarse if coarse.explained > 1 / 2 else types).group_of
+    """Each cluster's pseudo-cell type: populations, joined where they overlap or are subtypes of distant types."""
+    populations = Merging.of(points, clusters).merged(0.0, fewest, most)
+    types = populations.merged(1.0, fewest, most)
+    if types.explained < populations.explained / 2:  # in noisy data all the types overlap
+        return populations.group_of
+    for reach, gap in SUBTYPES:
+        coarse = types.merged(reach, fewest, most)
+        if coarse.explained > EXPLAINED * types.explained and coarse.merged(gap) is coarse:
+            return coarse.group_of
+    return types.group_of
 
 
 def scatters(rows: NDArray[Any], groups: NDArray[np.int64]) -> NDArray[np.float64]:
@@ -114,7 +120,7 @@ def twin_shifts(sample: Sample, points: NDArray[Any], populations: NDArray[np.in
     """What to take off each population's points to put twins in one place.
 
     Twins are one type, kept apart by a batch effect of its own. Populations are gathered into lineages, the nearest
-    pair first. A pair are twins if neither is in the other's batches and their shapes `MATCH`.
+    pair first. A pair are twins if neither is in the other's batches and their shapes are equal.
     """
     lineage, shifts = np.arange(populations.max() + 1), np.zeros((populations.max() + 1, points.shape[1]))
     counts, sums = cross_counts(populations, sample.batch), sums_of(points, populations)
@@ -128,7 +134,7 @@ def twin_shifts(sample: Sample, points: NDArray[Any], populations: NDArray[np.in
         if np.all(np.diag(beside[::-1]) < APART * np.diag(beside)):
             (cells,) = np.nonzero(np.isin(lineage, alive[pair])[populations])
             sides = (lineage[populations[cells]] == second).astype(np.int64)
-            if likeness(points[cells] - shifts[populations[cells]], sides)[0, 1] > MATCH:
+            if likeness(points[cells] - shifts[populations[cells]], sides)[0, 1] > EQUAL_SHAPES:
                 middle = (sums[first] + sums[second]) / sizes[pair].sum()
                 for each, mean in zip((first, second), means[pair], strict=True):
                     shifts[lineage == each] += mean - middle

@@ -10,7 +10,7 @@ from cobra_gpu.backend import Array, Backend, SparseWeights, cpu
 
 WIDTH = 0.05  # a weight falls by a factor of e with this much squared distance, in a ball of radius 1
 FLOOR = 0.1  # norms are shrunk where their squares exceed this share of the mean
-N_WEIGHTS = 4  # per cell
+N_WEIGHTS = 3  # per cell
 BARRED = -1e3  # a logit that gives a weight of exactly 0
 
 
