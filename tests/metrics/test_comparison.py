@@ -224,7 +224,9 @@ def test_cells_without_a_label_are_no_type():
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_the_recorded_name_for_no_label_is_used():
     assert len(cg.metrics.compare(corrected()).by_cell_type) == 3
-    comparison = cg.metrics.compare(corrected(unlabeled_category="type_1"))
+    with pytest.warns(UserWarning, match="left in clusters of one batch"):
+        adata = corrected(unlabeled_category="type_1")
+    comparison = cg.metrics.compare(adata)
     assert list(comparison.by_cell_type.index) == ["type_2", "type_3"]
 
 
