@@ -147,6 +147,12 @@ def target_of(matrix: Matrix) -> float | None:
     return float(np.median(scaled.sum(axis=1))) if are_whole or _are_equal(scaled.sum(axis=1)) else None
 
 
+def are_unscaled_logarithms(matrix: Matrix) -> bool:
+    """Whether a sample of logarithms is ``log1p`` of the counts themselves, with no division by library sizes."""
+    values = sample_values(matrix)
+    return bool(np.allclose(values, np.log1p(np.rint(np.expm1(values))), rtol=0, atol=1e-4))
+
+
 def probed_cells(matrix: Matrix) -> NDArray[np.int64]:
     """A few cells to look at: spread evenly, or the first ones where more would cost a pass."""
     count = min(matrix.shape[0], SAMPLE_CELLS, max(16, SAMPLE_VALUES // matrix.shape[1]))

@@ -1,17 +1,16 @@
 """`pp.cobra`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from anndata import AnnData
 
 from cobra_gpu.backend import Array, Device
-from cobra_gpu.methods.cobra.settings import ClusterCount, CobraSettings, FlavorName, PcCount, Unlabeled
+from cobra_gpu.methods.cobra.settings import ClusterCount, FlavorName, PcCount, Unlabeled
 from cobra_gpu.methods.columns import Column
 from cobra_gpu.methods.normalization import Normalize
 from cobra_gpu.methods.settings import Seed
-from cobra_gpu.pp._fitting import Keys, cluster_fields, fit_input, fit_record
-from cobra_gpu.slots import GeneMask, Output, Slot, open_input
+from cobra_gpu.pp.correction import correct_slot
+from cobra_gpu.slots import GeneMask
 
 
 def cobra(
@@ -100,18 +99,4 @@ def cobra(
     - ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``, if types were estimated.
     - ``uns["cobra_log"]`` and ``uns["cobra_history"]``: which slots hold logarithms, and which hold results.
     """
-    where, settings, source = Keys.pick(locals()), CobraSettings.pick(locals()), Slot.of(layer, obsm)
-    is_plain = where.is_plain(settings)
-    with open_input(
-        adata, source, "cobra", device, compute_bound=label_key is None, is_plain=is_plain
-    ) as given:
-        given.matrix.require_room()
-        output = Output(given, source.target(key_added), inplace, keep_raw)
-        fit = fit_input(
-            given, where, settings, matrix=None if output.keep_raw else given.matrix.into_result()
-        )
-        fit = replace(fit, values=output.hold(fit.values, normalized=fit.library_sizes is not None))
-        fit.announce()
-        obs, uns = cluster_fields(fit)
-        uns["cobra"] = fit_record(fit, where, source) | {"target": str(output.target)}
-        return output.deliver(fit.correction.apply(fit.values), {"obs": obs, "uns": uns})
+    return correct_slot(adata, locals())[0]

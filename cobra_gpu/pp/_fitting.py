@@ -1,6 +1,6 @@
 """From an AnnData to COBRA's pipeline, and from its result to the entries that every call records."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
@@ -31,8 +31,8 @@ class Keys:
     use_rep: str | None = None
 
     @classmethod
-    def pick(cls, arguments: dict[str, Any]) -> Self:
-        """As `Settings.pick`."""
+    def pick(cls, arguments: Mapping[str, Any]) -> Self:
+        """Take the keys from among a public function's arguments."""
         return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
 
     def is_plain(self, settings: CobraSettings) -> bool:
@@ -40,7 +40,7 @@ class Keys:
         return settings.normalize in ("auto", "log") and self.size_factors is None
 
     def record(self) -> dict[str, Any]:
-        """An array is recorded only as "given"."""
+        """The keys as entries for `uns`. An array is recorded only as "given"."""
         names = keys(self.batch_key)
         record = {name: v if v is None or isinstance(v, str) else "given" for name, v in vars(self).items()}
         return record | {

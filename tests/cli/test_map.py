@@ -1,8 +1,11 @@
+from unittest.mock import Mock
+
 import anndata as ad
 import numpy as np
 import pytest
 
 import cobra_gpu as cg
+from cobra_gpu.pp import _fitting
 from tests.files.samples import DESIGN, assert_same, load, refusal, run, save
 from tests.oracles import assert_near
 
@@ -60,6 +63,18 @@ def test_the_model_is_of_the_matrix_that_was_corrected_so_counts_cannot_meet_oth
     run("correct", save(logs, tmp_path / "in.h5ad"), tmp_path / "out.h5ad", *DESIGN, "--save-model", model)
     path = save(query, tmp_path / "query.h5ad")
     assert "counts" in refusal(capsys, tmp_path, "map", path, tmp_path / "mapped.h5ad", "--model", model)
+
+
+@pytest.mark.filterwarnings("ignore:.*clusters of one batch")
+@pytest.mark.parametrize("options", [DESIGN, ["--batch", "batch", "--no-keep-raw"]])
+def test_the_result_and_the_model_come_from_one_fit(tmp_path, monkeypatch, atlas, options):
+    reference, query, folder = atlas
+    monkeypatch.setattr(_fitting, "fit", fit := Mock(wraps=_fitting.fit))
+    run("correct", folder / "in.h5ad", tmp_path / "out.h5ad", *options, "--save-model", tmp_path / "m.npz")
+    assert fit.call_count == 1
+    expected = cg.pp.fit_reference(reference, "batch", label_key="cell_type" if options == DESIGN else None)
+    models = cg.Cobra.load(tmp_path / "m.npz"), expected
+    assert_near(*(cg.pp.map_query(query, model, inplace=False).X for model in models), 1e-5)
 
 
 @pytest.mark.parametrize(

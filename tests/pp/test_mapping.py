@@ -86,6 +86,29 @@ def test_a_few_genes_may_be_missing_but_not_many(model, query):
         cg.pp.map_query(query, model, "batch")
 
 
+def test_genes_that_an_outer_join_filled_with_zeros_count_as_missing(model, query):
+    query.X = query.X.toarray() * (np.arange(300) >= 50)
+    with pytest.warns(UserWarning, match="zero in every cell, as after an outer join"):
+        filled = cg.pp.map_query(query, model, inplace=False)
+    missing = filled.uns["cobra_query"]["missing_genes"]
+    assert set(missing) <= set(ALL.var_names[:50])
+    assert len(missing) >= 45  # the others are too rare to tell
+    with pytest.warns(UserWarning, match=f"lacks {len(missing)} of"):
+        lacking = cg.pp.map_query(query[:, query.var_names.drop(missing)], model, inplace=False)
+    oracles.assert_near(filled.X, lacking.X, 1e-5)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_the_markers_of_other_types_may_be_zero_in_a_sorted_query(query):
+    reference, name = REFERENCE.copy(), TYPES.iloc[0]
+    query = query[name == TYPES].copy()
+    for each in (reference, query):
+        each.X = each.X.toarray()
+        each.X[each.obs["cell_type"] == name, :50] = 0
+    cg.pp.map_query(query, cg.pp.fit_reference(reference, "batch", label_key="cell_type"))
+    assert query.n_vars == 300
+
+
 def test_a_reference_of_chosen_genes_normalises_a_query_by_its_whole_library(query):
     reference = REFERENCE.copy()
     reference.obs["total_counts"] = np.ravel(reference.X.sum(axis=1))

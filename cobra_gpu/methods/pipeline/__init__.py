@@ -3,5 +3,7 @@
 - `fit`: normalise, find the cell types if they are not given, plan, and estimate the effects.
 - `components`: the PCA of the corrected matrix.
 - `model`, `genes`, `storage`: a fit that is kept, its genes in another matrix, and its file.
+- `query`: a model as a reference, and new cells mapped onto it.
+- `absent`: genes that a batch or a query lacks altogether.
 - `estimator`: the public interface for arrays.
 """

@@ -12,6 +12,7 @@ from cobra_gpu.methods.messages import listing
 
 EXPECTED_SUM = 30.0  # of a gene's logarithms in a batch: about 15 cells, none of which has it by chance alone
 MANY_GENES, MANY_SHARE = 20, 0.05  # more than the sex chromosomes account for, or this share of a small panel
+TELLING_SHARE = 0.25  # of the genes, the best expressed
 
 
 def absent_gene_notes(
@@ -61,3 +62,16 @@ def absent_notes(
         "they were not measured there, as after an outer join, the correction lowers them in the other batches: "
         "keep only the genes that all batches have (an inner join)."
     ]
+
+
+def zero_filled(query: Matrix, means: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The mask of a query's genes that were not measured, given the reference's groups x genes means.
+
+    A query may be small or shallow, or of one type. So only the genes that are highest in nearly all groups can
+    show that it was filled with zeros. If they do, every gene that a group would lead one to expect is judged.
+    """
+    is_zero = query.backend.to_host(query.group_sums())[0, 0] == 0
+    floor, highest = query.shape[0] * np.quantile(means, [0.1, 1], axis=0)
+    is_telling = (floor > EXPECTED_SUM) & (floor >= np.quantile(floor, 1 - TELLING_SHARE))
+    is_filled = np.sum(is_zero & is_telling) >= max(3, MANY_SHARE * is_telling.sum())
+    return np.asarray(is_filled & is_zero & (highest > EXPECTED_SUM))

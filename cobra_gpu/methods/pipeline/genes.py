@@ -75,4 +75,4 @@ def positions(wanted: list[str], fitted: list[str]) -> NDArray[Any] | slice:
     known = {name: position for position, name in enumerate(fitted)}
     if unknown := [name for name in wanted if name not in known]:
         raise KeyError(f"These genes were not fitted: {listing(map(repr, unknown))}.")
-    return np.array([known[name] for name in wanted])
+    return np.array([known[name] for name in wanted], np.int64)

@@ -67,8 +67,13 @@ class Model:
         return self.tables
 
     @property
+    def means(self) -> NDArray[np.float64]:
+        """The corrected mean of each stratum or soft cluster, as groups x genes."""
+        return (self.soft or self.projection).biology[:, 0]
+
+    @property
     def n_genes(self) -> int:
-        return int((self.soft or self.projection).effects.shape[2])
+        return int(self.means.shape[1])
 
     @property
     def covariates(self) -> dict[str, bool]:
@@ -109,7 +114,7 @@ class Model:
         """Refuse counts if the fit was given none."""
         if self.takes_counts:
             return
-        is_logged = self.settings.normalize == "log" or self._largest_mean() <= LARGEST_LOG
+        is_logged = self.settings.normalize == "log" or np.abs(self.means).max() <= LARGEST_LOG
         if look_like_counts(matrix, beyond=1) or (
             is_logged and _is_far_above_logarithms(sample_values(matrix))
         ):
@@ -117,9 +122,6 @@ class Model:
                 "These values are counts, but the model was fitted on logarithms. "
                 "Normalise them as its data were. pp.map_query does so if pp.fit_reference was given counts."
             )
-
-    def _largest_mean(self) -> float:
-        return float(np.abs((self.soft or self.projection).biology[:, 0]).max())
 
     def _classifier(self, columns: NDArray[Any] | slice) -> Classifier:
         if self.classifier is None:
