@@ -109,11 +109,6 @@ def nearest_centre(points: Array, centres: Array, xp: Any) -> Array:
     return xp.argmin(xp.sum(centres**2, axis=1) + points @ (-2 * centres.T), axis=1)
 
 
-def squared_distances(points: Array, others: Array, xp: Any) -> Array:
-    """Points x others. Rounding may leave a zero slightly negative."""
-    return xp.sum(points**2, axis=1)[:, None] + (xp.sum(others**2, axis=1) + points @ (-2 * others.T))
-
-
 def indicators(labels: Array, count: int, backend: Backend) -> Array:
     """Points x clusters, 1 for a member."""
     xp = backend.xp
@@ -140,9 +135,8 @@ def cuml(points: Array, centres: Array) -> Array:
         finally:
             cupy.cuda.set_allocator(allocator)  # the import replaces it for the whole process
         cupy.cuda.get_current_stream().synchronize()  # cuML's own stream does not wait for the caller's
-        engine = KMeans(
-            n_clusters=len(centres), init=centres, n_init=1, tol=1e-20, output_type="cupy"
-        )  # it refuses 0
+        # cuML refuses a tolerance of 0.
+        engine = KMeans(n_clusters=len(centres), init=centres, n_init=1, tol=1e-20, output_type="cupy")
         return engine.fit(points).cluster_centers_
     except Exception as error:  # a broken installation can fail in any way
         logging.getLogger("cobra_gpu").info("K-means runs without cuML, which failed: %r", error)

@@ -10,7 +10,7 @@ def add_design(parser: ArgumentParser) -> Any:
     group = options.keyword_group(parser, "design (each COL is a column of obs)")
     options.add_batch(group)
     group.add_argument(
-        "--label", dest="label_key", metavar="COL", help="the cell types; default: estimate them"
+        "--label", dest="label_key", metavar="COL", help="the cell types; default: use soft clusters"
     )
     group.add_argument(
         "--covariate",
@@ -62,12 +62,17 @@ def add_normalize(group: Any) -> None:
 
 def _add_clustering(parser: ArgumentParser) -> None:
     group = options.keyword_group(parser, "pseudo-cell types (for cells without a label)")
-    group.add_argument("--flavor", choices=["default", "paper"], help="paper: as published")
+    group.add_argument(
+        "--flavor",
+        choices=["default", "paper"],
+        help="default: soft clusters; paper: hard ones, as published",
+    )
     group.add_argument(
         "--n-clusters",
         metavar="K",
         type=_clusters,
-        help="a number, or a range such as 5-20; default: from the data",
+        help="how many types to report, or a range such as 5-20; default: from the data. They only group the "
+        "soft clusters for the reader, unless --flavor is paper",
     )
     group.add_argument("--n-pcs", metavar="N", type=_pcs, help="the PCs to cluster: a number, or 'elbow'")
     group.add_argument("--use-rep", metavar="KEY", help="cluster this embedding instead of the genes")

@@ -65,10 +65,8 @@ class Job:
             from cobra_gpu.report import html
 
             self.progress.announce("drawing the report")
-            title, device = (
-                ", ".join(path.name for path in self.page.inputs),
-                self.options.get("device", "auto"),
-            )
+            title = ", ".join(path.name for path in self.page.inputs)
+            device = self.options.get("device", "auto")
 
             def draw(path: Path) -> None:
                 path.write_text(html(self.adata, after=result, title=title, device=device), encoding="utf-8")

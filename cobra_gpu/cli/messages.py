@@ -37,12 +37,10 @@ def run_plainly(
     def say(text: str) -> None:
         from tqdm import tqdm
 
-        if text in said:  # by each of two fits
+        if text in said:  # as when a report reads the values again
             return
         said.add(text)
-        tqdm.write(
-            with_flags(" ".join(text.splitlines()), keywords), file=sys.stderr
-        )  # above the progress bar
+        tqdm.write(with_flags(" ".join(text.splitlines()), keywords), sys.stderr)  # above the progress bar
 
     with _plain_lines(say, quiet), _signals_raised():
         try:

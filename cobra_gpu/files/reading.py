@@ -54,9 +54,7 @@ def _read(path: Path, root: Any, arrays: LazyArrays) -> ad.AnnData:
         parts = {key: read(key) for key in ("X", "obs", "var", "uns", *MAPPINGS) if key in root}
     for table in (parts["obs"], parts["var"], (parts.get("raw") or {}).get("var", ())):
         if "_index" in table and not table.index.equals(pd.Index(column := table.pop("_index"))):
-            table["_index_"] = (
-                column  # anndata cannot write that name, under which SeuratDisk repeats the index
-            )
+            table["_index_"] = column  # SeuratDisk repeats the index under a name that anndata cannot write
     if "X" in root and isinstance(root["X"], ARRAYS) and root["X"].dtype.kind not in "biuf":
         raise ValueError("X is not a matrix of real numbers.")
     shape = len(parts["obs"]), len(parts["var"])

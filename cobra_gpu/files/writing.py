@@ -91,9 +91,7 @@ class Writer:
                 stored[start : start + len(block)] = block
             return
         stored[0, 0] = 0  # allots its place in the file
-        with open(
-            stored.file.filename, "r+b"
-        ) as file:  # h5py's lock would stall the reader during each write
+        with open(stored.file.filename, "r+b") as file:  # through h5py, its lock would stall the reader
             file.seek(stored.id.get_offset())
             file.writelines(np.ascontiguousarray(block, dtype).data for _, block in blocks())
 

@@ -198,9 +198,7 @@ class LocalMatrix(Matrix):
             or n_shares * table_size * TABLE_COST > n_values
         ):
             return [work(self._blocks(name, steps, self._runs(steps)))]
-        per_share = ceil(
-            n_values / self._block_values(steps)
-        )  # the blocks that all threads would have shared
+        per_share = ceil(n_values / self._block_values(steps))  # the blocks that all threads would share
         runs = list(
             pairwise(source.bounds(ceil(n_values / (per_share * n_shares)) + source.shape[1], dense=dense))
         )

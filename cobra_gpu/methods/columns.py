@@ -15,9 +15,8 @@ Column: TypeAlias = ArrayLike | pd.Series | pd.Categorical
 FEW_LEVELS = 12  # up to this many, numbers that are stored as text or as categories are a factor's levels
 NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 DATES = ("datetime", "datetime64", "date")
-NUMBER_AS_TEXT = (
-    r"\s*[-+<>]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?([\s-]*[^\W\d_][^\d]*|\s*%?\s*)"  # perhaps with a unit
-)
+# perhaps with a unit
+NUMBER_AS_TEXT = r"\s*[-+<>]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?([\s-]*[^\W\d_][^\d]*|\s*%?\s*)"
 DATE_AS_TEXT = r"\s*\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}([T ].*)?"
 
 
@@ -36,9 +35,7 @@ class Factor:
         if isinstance(column.dtype, pd.CategoricalDtype):
             codes, distinct = column.array.codes, column.array.categories
         elif column.dtype == object:
-            codes, distinct = pd.factorize(
-                column.to_numpy(), size_hint=64
-            )  # a small table stays in the cache
+            codes, distinct = pd.factorize(column.to_numpy(), size_hint=64)  # small enough for the cache
         else:
             codes, distinct = pd.factorize(column)
         merged, levels = pd.factorize(np.array([as_text(level) for level in distinct], dtype=object))

@@ -9,12 +9,12 @@ from typing import Any
 logger = logging.getLogger("cobra_gpu")
 
 
-def warn(notes: Iterable[str]) -> None:
-    """Issue each note as a warning, at the line that called into this package."""
+def warn(notes: str | Iterable[str]) -> None:
+    """Issue one note, or each of several, as a warning, at the line that called into this package."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("cobra_gpu.", "contextlib")):
         frame, level = frame.f_back, level + 1
-    for note in notes:
+    for note in [notes] if isinstance(notes, str) else notes:
         warnings.warn(note, stacklevel=level)
 
 

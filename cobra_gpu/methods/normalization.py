@@ -167,10 +167,8 @@ def sample_values(matrix: Matrix, cells: NDArray[np.int64] | None = None) -> NDA
 
 def _are_counts(matrix: Matrix, survey: Survey, batch: Factor | None) -> bool:
     if survey.minimum < -BELOW_ZERO:
-        counts, reason = (
-            False,
-            "some are negative" if survey.maximum <= LARGEST_LOG or _are_centred(matrix) else "",
-        )
+        counts = False
+        reason = "some are negative" if survey.maximum <= LARGEST_LOG or _are_centred(matrix) else ""
     elif not survey.fractional:
         counts, reason = True, "all are whole numbers"
     elif look_like_counts(matrix):

@@ -9,7 +9,7 @@ from anndata import AnnData
 
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import Factor
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.normalization import Normalize, sample_values
 from cobra_gpu.methods.pca import pca
 from cobra_gpu.methods.settings import Seed, is_count

@@ -11,8 +11,9 @@ from sklearn.metrics import precision_score, recall_score, roc_auc_score
 
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix, open_matrix
+from cobra_gpu.methods.columns import on_host
 from cobra_gpu.methods.differential import cells
-from cobra_gpu.methods.metadata import Metadata, on_host
+from cobra_gpu.methods.metadata import Metadata
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from sklearn.utils import check_array
 
 from cobra_gpu.backend import cpu
 from cobra_gpu.backend.kmeans import kmeans, seeds
-from cobra_gpu.methods.metadata import Factor, cross
+from cobra_gpu.methods.columns import Factor
+from cobra_gpu.methods.metadata import cross
 from cobra_gpu.methods.settings import Seed
 from cobra_gpu.methods.silhouette import silhouettes
 from cobra_gpu.metrics._groups import members_of

@@ -7,7 +7,7 @@ from anndata import AnnData
 
 from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
-from cobra_gpu.methods.metadata import Factor
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.normalization import LARGEST_LOG, Library, Normalize, normalize
 from cobra_gpu.metrics._groups import Cells
 from cobra_gpu.metrics.results import Result, find_slot
@@ -41,10 +41,8 @@ class Reader:
             with open_uncorrected(adata, result.slot, self._batch, method, self._device) as matrix:
                 return matrix.cells(self._cells), source.kind != "obsm"
         if source != result.slot:
-            with open_input(
-                adata, source, "cobra", self._device
-            ) as given:  # it may have been corrected since
-                kept = [given.slot]
+            with open_input(adata, source, "cobra", self._device) as given:
+                kept = [given.slot]  # the source may have been corrected since
         elif not (kept := [slot for slot in (RAW, COUNTS) if source == Slot() and slot.exists(adata)]):
             raise ValueError(
                 f"The values from before the correction are no longer in {source}. Name a layer or an embedding "
@@ -53,7 +51,7 @@ class Reader:
         return self._read(kept[0], method, is_recorded=request == "auto"), source.kind != "obsm"
 
     def _with_confounders(self, result: Result) -> Matrix:
-        """scPLS has logarithms of its own, but what it subtracted is stored."""
+        """scPLS's input: its result, plus the confounders that it subtracted."""
         scores = np.asarray(lookup(self._adata.obsm, f"X_{result.key}_confounders", "obsm"))[self._cells]
         loadings = np.asarray(lookup(self._adata.varm, f"{result.key}_confounders", "varm"))
         rows = self._read(result.slot, "none")

@@ -76,7 +76,7 @@ class Verdict:
 def judge(
     expression: pd.DataFrame | None, before: Stage, after: Stage, labels: Labels, scores: pd.DataFrame
 ) -> Verdict:
-    """`expression` holds the uncorrected cells x genes, unless there is only an embedding."""
+    """Judge a correction. `expression` holds the uncorrected cells x genes, unless there is only an embedding."""
     batch, condition, cell_type = codes(labels.batch), labels.condition, codes(labels.cell_type)
     if labels.cell_type.name == PSEUDO:  # the correction's own clusters are no evidence
         cell_type = np.full_like(cell_type, -1)

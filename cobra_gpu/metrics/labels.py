@@ -9,8 +9,8 @@ from anndata import AnnData
 from natsort import natsorted
 from numpy.typing import NDArray
 
-from cobra_gpu.methods.columns import as_text
-from cobra_gpu.methods.metadata import UNLABELED, Factor, Metadata, cross
+from cobra_gpu.methods.columns import Factor, as_text
+from cobra_gpu.methods.metadata import UNLABELED, Metadata, cross
 from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.metrics.results import Result, recorded_results
 from cobra_gpu.slots import column, keys

@@ -57,12 +57,6 @@ def find_slot(adata: AnnData, name: str) -> Slot:
 
 
 def _in_memory(record: Mapping[str, Any]) -> dict[str, Any]:
-    """`anndata.experimental.read_lazy` leaves the lists and tables of `uns` on disk."""
-    return {
-        name: value.to_memory()
-        if hasattr(value, "to_memory")
-        else np.asarray(value).tolist()
-        if hasattr(value, "compute")
-        else value
-        for name, value in record.items()
-    }
+    """Load the lists and tables that `anndata.experimental.read_lazy` leaves on disk."""
+    loaded = {name: v.to_memory() if hasattr(v, "to_memory") else v for name, v in record.items()}
+    return {name: np.asarray(v).tolist() if hasattr(v, "compute") else v for name, v in loaded.items()}

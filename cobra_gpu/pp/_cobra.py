@@ -49,7 +49,8 @@ def cobra(
     batch_key
         The column of `obs` with the batches, or a list of such columns, whose effects add up within each type.
     label_key
-        The column with the cell types. Without it, and for cells that have no label, types are estimated.
+        The column with the cell types. Without it, and for cells that have no label, the correction follows each
+        cell's weights over fine, soft clusters.
     covariates
         Columns to preserve. Numbers and dates are slopes, and the others are factors.
     normalize
@@ -61,7 +62,7 @@ def cobra(
     layer, obsm
         A layer or an embedding to read and replace, instead of `X`. The only copy of counts is never replaced.
     mask_var
-        The genes from which types are estimated: a boolean column of `var`, or a mask. The default is
+        The genes from which clusters are found: a boolean column of `var`, or a mask. The default is
         "highly_variable" where it exists, and otherwise up to 2,000 genes are chosen.
     key_added
         A layer (or, with `obsm`, an embedding) for the result, so that nothing is replaced.
@@ -73,18 +74,24 @@ def cobra(
         type's contrasts exactly as they were, with any batch effect that is confounded with them.
     keep_singletons
         Whether a cell that the design fits exactly, such as the only one of its type in a batch, keeps its
-        values. Otherwise it is replaced by its type's mean.
+        values. Otherwise it is replaced by its type's mean. Soft clusters have no such cells.
     reference
         A batch that stays as it is, and onto which the others are moved.
     unlabeled_category
         The label, or a list of the labels, that mean "no label", as a missing value does. The default is
         "unknown", "unassigned", "unlabelled", "unlabeled" and "", in any case. With ``[]`` every name is a type.
-    flavor, n_clusters, n_pcs, use_rep
-        How types are estimated, as in `pp.pseudo_cell_types`.
+    flavor
+        Without labels: "default" for soft clusters, or "paper" for the published hard ones.
+    n_clusters
+        How many pseudo-cell types to report, or a pair of the fewest and the most. They only group the soft
+        clusters for the reader, and leave the correction as it is unless they need more clusters than it has.
+        With "paper", they are the clusters within which cells are corrected.
+    n_pcs, use_rep
+        What is clustered, as in `pp.pseudo_cell_types`.
     device
         "cpu", "cuda", or "auto" for the data's own GPU, a usable GPU where that is faster, or else the CPU.
     rng
-        The seed for estimating types.
+        The seed for the clusters.
     inplace
         False returns the corrected matrix and writes nothing.
 
@@ -96,7 +103,7 @@ def cobra(
     - ``layers["counts"]`` and `raw`: the counts and the normalised values, if `X` is replaced.
     - ``uns["cobra"]``: every setting, the normalisation used, ``n_singletons``, the ``warnings``, and with
       covariates the table ``contrasts`` of how far the batches explain each of them.
-    - ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``, if types were estimated.
+    - ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``, unless every cell has a label.
     - ``uns["cobra_log"]`` and ``uns["cobra_history"]``: which slots hold logarithms, and which hold results.
     """
     return correct_slot(adata, locals())[0]

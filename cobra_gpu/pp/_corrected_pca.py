@@ -128,10 +128,7 @@ def _components(
     record = {
         "variance": components.variances,
         "variance_ratio": components.variances / (components.total_variance or 1.0),
-        "params": {
-            "zero_center": True,
-            "use_highly_variable": False,
-            "mask_var": None,
-        },  # the zeros are the mask
+        # The loadings' zeros are the mask.
+        "params": {"zero_center": True, "use_highly_variable": False, "mask_var": None},
     }
     return backend.to_host(backend.asarray(scores, dtype)), loadings, record

@@ -54,10 +54,8 @@ def normalize(
     require_choice("method", method, Literal["paper", "log"])
     source = Slot.of(layer)
     with open_input(adata, source, "normalize", device) as given:
-        output, batch = (
-            Output(given, source.target(key_added), inplace),
-            read_metadata(adata, batch_key).batch,
-        )
+        output = Output(given, source.target(key_added), inplace)
+        batch = read_metadata(adata, batch_key).batch
         library = given.library(size_factors)
         values = normalization.normalize(given.matrix, batch, method, library, logged=given.logged).values
         return output.deliver(output.hold(values, normalized=True, dense=False), {})

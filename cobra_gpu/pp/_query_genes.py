@@ -50,9 +50,7 @@ def match_genes(query: Matrix, model: Model) -> tuple[NDArray[np.bool_], NDArray
             f"{MOST_MISSING:.0%}. It has names such as {listing(map(repr, names[:3]))}, and lacks {some}.{zeros}"
         )
     if is_missing.any():
-        warn(
-            [f"The query lacks {is_missing.sum():,} of the reference's {len(fitted):,} genes: {some}.{zeros}"]
-        )
+        warn(f"The query lacks {is_missing.sum():,} of the reference's {len(fitted):,} genes: {some}.{zeros}")
     if not is_shared.all():
         logger.info(f"{np.sum(~is_shared):,} genes that are not mapped are moved to obsm[{OTHER_GENES!r}].")
     return is_shared, columns, list(fitted[is_missing])

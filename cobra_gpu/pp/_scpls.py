@@ -193,9 +193,7 @@ def _fields(
     loadings, shares = (
         spread(rows, roles.used, len(roles.controls.mask)) for rows in (model.loadings, model.shares())
     )
-    role = np.where(roles.controls.mask, "control", np.where(roles.targets.mask, "target", "unused")).astype(
-        object
-    )
+    role = np.select([roles.controls.mask, roles.targets.mask], ROLES[:2], "unused").astype(object)
     role[roles.used[model.noise == 0]] = "constant"
     kinds = {"confounders": slice(model.n_confounders), "factors": slice(model.n_confounders, None)}
     results = ("n_confounders", "n_factors", "log_likelihood", "converged", "bic", "support")

@@ -10,8 +10,8 @@ import pandas as pd
 from anndata import AnnData
 from numpy.typing import ArrayLike, NDArray
 
+from cobra_gpu.methods.columns import Factor, on_host
 from cobra_gpu.methods.messages import listing
-from cobra_gpu.methods.metadata import Factor, on_host
 from cobra_gpu.slots.columns import column
 
 GeneMask: TypeAlias = str | ArrayLike | None

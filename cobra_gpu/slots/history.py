@@ -49,16 +49,12 @@ class Probe:
         mine, found = self.values[np.ix_(rows, columns)], sample_values(matrix.genes(genes), cells)
         if np.allclose(found, mine, rtol=1e-3, atol=1e-4 * np.abs(mine).max()):
             return True
-        if (
-            not scaled
-            or len(cells) < 4
-            or not (varies := np.ptp(mine, axis=0) + np.ptp(found, axis=0) > 0).any()
-        ):
+        varies = np.ptp(mine, axis=0) + np.ptp(found, axis=0) > 0
+        if not scaled or len(cells) < 4 or not varies.any():
             return False
         mine, found = ((each - each.mean(axis=0)) / (each.std(axis=0) + 1e-30) for each in (mine, found))
-        return bool(
-            np.mean(np.abs(mine - found).max(axis=0)[varies] < 1e-3) > 0.5
-        )  # scaling clips some genes
+        agrees = np.abs(mine - found).max(axis=0)[varies] < 1e-3
+        return bool(np.mean(agrees) > 0.5)  # scaling clips some genes
 
 
 @dataclass(frozen=True)
@@ -83,7 +79,7 @@ class History:
 
     @classmethod
     def all(cls, adata: AnnData) -> dict[Slot, Self]:
-        """`raw` has a history of no steps, if we wrote it."""
+        """Every slot's recorded history. `raw` has one of no steps, if we wrote it."""
         found, old = {}, adata.uns.get("cobra", {})
         if HISTORY not in adata.uns and "target" in old:  # all that release 0.1.0 wrote
             kept = "layers/counts" if old["target"] == "X" and old["normalize"] != "none" else ""

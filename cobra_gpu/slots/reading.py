@@ -72,17 +72,14 @@ def open_input(
             slot = Slot.at(history.origin) if history.origin and not earlier.steps else RAW
             # Counts that have since been cut to fewer genes no longer give the library sizes.
             is_cut = is_plain and history.uncut_genes > adata.n_vars
-            if slot == RAW or slot in visited or not slot.exists(adata) or is_cut:
-                if (
-                    not earlier.is_correction
-                    and holds(adata, RAW, history.before, device)
-                    and visited[-1] == Slot()
-                ):
-                    slot, history = RAW, earlier
-                    matrix = stack.enter_context(RAW.open(adata, device, compute_bound=compute_bound))
-                    break
-                if slot == RAW or slot in visited or not slot.exists(adata):
-                    raise ValueError(_how_to_restart(visited[-1], history, "and its input was not kept"))
+            is_lost = slot == RAW or slot in visited or not slot.exists(adata)
+            may_use_raw = (is_lost or is_cut) and not earlier.is_correction and visited[-1] == Slot()
+            if may_use_raw and holds(adata, RAW, history.before, device):
+                slot, history = RAW, earlier
+                matrix = stack.enter_context(RAW.open(adata, device, compute_bound=compute_bound))
+                break
+            if is_lost:
+                raise ValueError(_how_to_restart(visited[-1], history, "and its input was not kept"))
         if visited:
             logger.info(f"{source} holds an earlier result of this call, so it starts again from {slot}.")
         yield Input(adata, slot, matrix, step, history, is_plain)
@@ -128,9 +125,7 @@ def read_library(adata: AnnData, matrix: Matrix, size_factors: str | Column | No
                 f"{name!r} is missing, or is not a positive number, for {count:,} of {len(factors):,} cells."
             )
     if recorded := {key: _numbers(column(adata.obs, key)) for key in TOTALS if key in adata.obs.columns}:
-        key = max(
-            recorded, key=lambda key: np.nansum(recorded[key])
-        )  # one may have been computed after a cut
+        key = max(recorded, key=lambda key: np.nansum(recorded[key]))  # one may date from after a cut
         return Library(factors, recorded[key], f"obs[{key!r}]")
     if adata.raw is not None and adata.raw.n_vars > adata.n_vars:
         with replace(RAW, key="all").open(adata, matrix.backend) as raw:

@@ -54,7 +54,7 @@ class Slot:
         return Slot("obsm" if self.kind == "obsm" else "layers", key_added)
 
     def exists(self, adata: AnnData) -> bool:
-        """For `raw`, whether it has all of the AnnData's genes."""
+        """Whether the slot holds a matrix. `raw` must have all of the AnnData's genes."""
         if self.kind == "raw":
             return adata.raw is not None and _raw_genes(adata) is not None
         return adata.X is not None if self.kind == "X" else self.key in getattr(adata, self.kind)
@@ -70,7 +70,7 @@ class Slot:
 
     @contextmanager
     def open(self, adata: AnnData, device: Device, *, compute_bound: bool = False) -> Iterator[Matrix]:
-        """Of `raw`, this gives the AnnData's own genes, unless the key is "all"."""
+        """Open the slot as a `Matrix`. Of `raw`, that has the AnnData's own genes, unless the key is "all"."""
         X = self.read(adata)
         genes = None if self.kind == "obsm" else (adata.raw if self.kind == "raw" else adata).var_names
         with open_matrix(

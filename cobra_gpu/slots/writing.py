@@ -131,7 +131,7 @@ def annotate(adata: AnnData, fields: Fields) -> None:
 
 
 def _is_copy(adata: AnnData, slot: Slot, original: Slot, values: Matrix) -> bool:
-    """By a sample of the cells, and by every cell's total unless that takes passes over a lazy array."""
+    """Whether a slot has these values, by a sample of the cells and, unless it is lazy, by every cell's total."""
     if slot.read(adata) is original.read(adata):
         return True
     with slot.open(adata, values.backend) as other:

@@ -125,9 +125,8 @@ class Design:
         if self.in_reference is not None and len(self.keys) > 1:
             yield "The reference batch's cells keep their values, and so also the effects of the other batch keys."
         if self.in_reference is not None:
-            is_absent = (np.bincount(self._types, self._reference_sizes) == 0)[
-                self._types
-            ] & ~self.in_reference
+            sizes = np.bincount(self._types, self._reference_sizes)
+            is_absent = (sizes[self._types] == 0) & ~self.in_reference
             if absent := dict.fromkeys(labels[is_absent, CELL_TYPE]):
                 yield (
                     f"The reference batch has too few cells, or none, of {listing(map(repr, absent))}. "
@@ -171,8 +170,6 @@ class Design:
 
 def _exactly_fitted(leverage: NDArray[Any], cells: Cells) -> NDArray[np.bool_]:
     """The mask of cells with leverage of 1 or more. Above 1 occurs only where `transform` extrapolates."""
-    from cobra_gpu.backend.groups import (
-        quadratic_forms,  # it loads numba, which importing the package must not
-    )
+    from cobra_gpu.backend import groups  # it loads numba, which importing the package must not
 
-    return quadratic_forms(cells.weights, leverage, cells.stratum) > 1 - EXACT_FIT
+    return groups.quadratic_forms(cells.weights, leverage, cells.stratum) > 1 - EXACT_FIT

@@ -60,10 +60,8 @@ def projection(strata: Strata, by: NDArray[np.int64], sizes: NDArray[Any] | None
 
 def mean_term(strata: Strata, by: NDArray[np.int64], sizes: NDArray[Any] | None = None) -> Term:
     """The term of ``~ 1`` in each group of strata."""
-    mass, constant = (
-        np.repeat(strata.sizes if sizes is None else sizes, strata.n_weights),
-        constant_column(strata),
-    )
+    mass = np.repeat(strata.sizes if sizes is None else sizes, strata.n_weights)
+    constant = constant_column(strata)
     groups = Grouping(np.repeat(by, strata.n_weights), mass)
     means = constant * divide(1.0, np.sqrt(groups.dot(constant, constant)))[groups.codes]
     return Term(groups.codes, means[:, None], (mass * means)[:, None])

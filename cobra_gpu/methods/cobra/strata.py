@@ -15,8 +15,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.methods.cobra.gram_schmidt import Grouping, orthonormalize
+from cobra_gpu.methods.columns import Slope
 from cobra_gpu.methods.messages import listing
-from cobra_gpu.methods.metadata import Metadata, Slope, combinations, cross
+from cobra_gpu.methods.metadata import Metadata, combinations, cross
 
 BATCH, CELL_TYPE, FIRST_COVARIATE = 0, 1, 2  # the columns of `Strata.labels`
 

@@ -23,7 +23,7 @@ NOVEL = "unknown"
 
 @dataclass(frozen=True)
 class Tables:
-    """Host arrays only, so that they can be saved and used on any device."""
+    """The effects and the biology of each stratum, on the host, so that they can be saved and used anywhere."""
 
     strata: Strata
     singletons: Singletons
@@ -32,10 +32,8 @@ class Tables:
 
     @classmethod
     def of(cls, design: Design, means: Array, effects: Array, backend: Backend) -> Self:
-        biology, effects = (
-            backend.to_host(fitted(means, design.full, backend) - effects),
-            backend.to_host(effects),
-        )
+        biology = backend.to_host(fitted(means, design.full, backend) - effects)
+        effects = backend.to_host(effects)
         if design.in_reference is not None:
             effects = effects * ~design.in_reference[:, None, None]
         return cls(design.strata, design.singletons, effects, biology)
@@ -58,10 +56,8 @@ class Tables:
         Cells that the fit has no counterpart for keep their values, with a warning. With `offset_others`, they
         and the singletons lose the mean effect of their batch's other cells instead.
         """
-        backend, design = (
-            matrix.backend,
-            Design.of(self.strata.aligned(metadata), replace(settings, reference=None)),
-        )
+        backend = matrix.backend
+        design = Design.of(self.strata.aligned(metadata), replace(settings, reference=None))
         new, both = design.strata, _joined(self.strata, design.strata)
         matrix.require_finite(means := stratum_means(matrix, design))
 
@@ -78,9 +74,7 @@ class Tables:
         if unknown := dict.fromkeys(" / ".join(map(repr, row)) for row in new.labels[is_named, CELL_TYPE:]):
             fate = "are moved only by their batch's offset" if offset_others else "keep their values"
             warn(
-                [
-                    f"The reference has no {listing(unknown)}: those {new.sizes[is_named].sum():,.0f} cells {fate}."
-                ]
+                f"The reference has no {listing(unknown)}: those {new.sizes[is_named].sum():,.0f} cells {fate}."
             )
         if offset_others:
             return _with_offsets(design, effects, is_new, backend)
@@ -95,9 +89,7 @@ def _with_offsets(design: Design, effects: Array, is_new: NDArray[np.bool_], bac
     totals, offsets = np.bincount(batch, mass), backend.zeros((int(batch.max()) + 1, *effects.shape[1:]))
     if lost := dict.fromkeys(strata.labels[totals[batch] == 0, BATCH]):
         warn(
-            [
-                f"Too few cells of {listing(map(repr, lost))} are like the reference's, so they keep their values."
-            ]
+            f"Too few cells of {listing(map(repr, lost))} are like the reference's, so they keep their values."
         )
     shares = divide(mass, totals[batch])[:, None] * np.eye(strata.n_weights)[0]
     backend.add_sums(

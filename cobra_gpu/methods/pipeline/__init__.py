@@ -4,6 +4,6 @@
 - `components`: the PCA of the corrected matrix.
 - `model`, `genes`, `storage`: a fit that is kept, its genes in another matrix, and its file.
 - `query`: a model as a reference, and new cells mapped onto it.
-- `absent`: genes that a batch or a query lacks altogether.
+- `absent`, `spelling`: warnings about genes that a batch lacks, and about labels that it spells otherwise.
 - `estimator`: the public interface for arrays.
 """

@@ -37,7 +37,7 @@ def absent_gene_notes(
 def absent_notes(
     values: Matrix, by_batch: Array, by_type: Array, sizes: NDArray[Any], batch: Factor
 ) -> list[str]:
-    """Name the batches in which many genes are all zero, although their cell types express them elsewhere.
+    """A warning that names the batches in which many genes are all zero that their types express elsewhere.
 
     It takes the genes' sums by batch and by type, and the batches x types table of sizes. It waits for the device
     once, and so also refuses NaN and infinity in the sums.

@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from cobra_gpu.backend import Array, Device
 from cobra_gpu.matrices import Matrix, MatrixLike, open_matrix
 from cobra_gpu.methods.cobra.settings import ClusterCount, CobraSettings, FlavorName, PcCount, Unlabeled
+from cobra_gpu.methods.columns import Column
 from cobra_gpu.methods.messages import listing
-from cobra_gpu.methods.metadata import Column, Columns, Metadata
+from cobra_gpu.methods.metadata import Columns, Metadata
 from cobra_gpu.methods.pipeline import storage
 from cobra_gpu.methods.pipeline.fit import Data, Fit, fit
 from cobra_gpu.methods.pipeline.genes import fitted_columns, gene_names, without_other_genes
@@ -46,7 +47,8 @@ def correct(
         Each cell's batch, or a DataFrame or a mapping with a column for each of several batch keys. Like
         `cell_type`, it is always read as labels, integers included.
     cell_type
-        Each cell's type. Where it is None, or a cell has no label, types are estimated.
+        Each cell's type. Where it is None, or a cell has no label, cells are corrected by their weights over
+        fine, soft clusters. `n_clusters` is then only the number of pseudo-cell types that group those.
     covariates
         The variables to preserve, as a DataFrame or a mapping of columns. Numbers and dates are slopes, and the
         others are factors.
@@ -97,6 +99,7 @@ class Cobra(Estimator):
         After `fit`, how many cells the design fits exactly.
     labels_, history_
         After `fit` without cell types, each cell's pseudo-cell type, as an integer, and a table of the rounds.
+        The types group the soft clusters for the reader, and steer the correction only with ``flavor="paper"``.
 
     Examples
     --------
@@ -183,12 +186,8 @@ class Cobra(Estimator):
         combination with the covariates, that the reference lacks keep their values, with a warning.
         Named genes that were not fitted are left out of the result.
         """
-        with self._opened(X, batch, cell_type, covariates, genes, drops=True) as (
-            model,
-            matrix,
-            metadata,
-            columns,
-        ):
+        opened = self._opened(X, batch, cell_type, covariates, genes, drops=True)
+        with opened as (model, matrix, metadata, columns):
             if old := sorted(model.batches & set(metadata.batch.levels)):
                 raise ValueError(
                     f"These batches are in the reference, so use transform: {listing(map(repr, old))}."

@@ -15,10 +15,12 @@ from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.effects import Correction, solve, stratum_means
 from cobra_gpu.methods.cobra.settings import CobraSettings
 from cobra_gpu.methods.cobra.strata import CELL_TYPE
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.messages import log_singletons, warn
-from cobra_gpu.methods.metadata import Factor, Metadata, combinations, spelling_notes
+from cobra_gpu.methods.metadata import Metadata, combinations
 from cobra_gpu.methods.normalization import Library, normalize
 from cobra_gpu.methods.pipeline.absent import absent_gene_notes, absent_notes
+from cobra_gpu.methods.pipeline.spelling import spelling_notes
 from cobra_gpu.methods.pseudo.estimate import Estimate
 from cobra_gpu.methods.pseudo.paper import published_estimate
 from cobra_gpu.methods.settings import no_effect
@@ -29,7 +31,7 @@ from cobra_gpu.methods.soft.regression import sum_rows
 
 @dataclass(frozen=True)
 class Data:
-    """What is corrected, and what is known about it."""
+    """The input of `fit`: the matrix, and what is known about its cells and genes."""
 
     matrix: Matrix
     metadata: Metadata
@@ -83,7 +85,7 @@ class Fit:
 
     @cached_property
     def notes(self) -> list[str]:
-        """What the user must be told. Reading them also refuses NaN and infinity in the matrix."""
+        """The warnings for the user. Reading them also refuses NaN and infinity in the matrix."""
         first_key = min(self.metadata.keys, key=lambda key: len(key.levels))
         found = self.clusters.notes if self.clusters else []
         if self.soft is not None:
@@ -96,6 +98,7 @@ class Fit:
 
     @property
     def contrasts(self) -> pd.DataFrame:
+        """How far the batches explain each preserved contrast. Without covariates, no design is built for it."""
         has_covariates = self.metadata.factors or self.metadata.slopes
         return self.design.contrasts if has_covariates else NO_CONTRASTS.copy()
 

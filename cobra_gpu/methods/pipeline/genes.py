@@ -7,8 +7,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.columns import on_host
 from cobra_gpu.methods.messages import listing, warn
-from cobra_gpu.methods.metadata import on_host
 
 
 def gene_names(matrix: Matrix, genes: Any) -> NDArray[Any] | None:
@@ -25,7 +25,10 @@ def gene_names(matrix: Matrix, genes: Any) -> NDArray[Any] | None:
 def fitted_columns(
     matrix: Matrix, genes: Any, fitted: NDArray[Any] | None, n_genes: int
 ) -> NDArray[Any] | slice:
-    """Integers are positions, unless the fitted names are integers too, as Entrez identifiers are."""
+    """The positions of a matrix's genes among the fitted ones.
+
+    Integers are positions, unless the fitted names are integers too, as Entrez identifiers are.
+    """
     wanted = None if genes is None and fitted is None else gene_names(matrix, genes)
     if wanted is None:
         if matrix.shape[1] != n_genes:
@@ -52,9 +55,7 @@ def without_other_genes(matrix: Matrix, genes: Any, fitted: NDArray[Any] | None)
     if is_other.all() or not is_other.any():
         return matrix, genes
     warn(
-        [
-            f"{is_other.sum():,} genes were not fitted, and are left out: {listing(map(repr, names[is_other]), 3)}."
-        ]
+        f"{is_other.sum():,} genes were not fitted, and are left out: {listing(map(repr, names[is_other]), 3)}."
     )
     return matrix.genes(np.flatnonzero(~is_other)), names[~is_other]
 
@@ -64,7 +65,7 @@ def _are_integers(names: NDArray[Any]) -> bool:
 
 
 def positions(wanted: list[str], fitted: list[str]) -> NDArray[Any] | slice:
-    """Where these names are among the fitted ones."""
+    """The positions of these names among the fitted ones."""
     if wanted == fitted:
         return slice(None)
     index = pd.Index(fitted)

@@ -22,7 +22,7 @@ from cobra_gpu.methods.transfer.atlas import Atlas
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """Host arrays only, so that it can be saved and used on any device."""
+    """A fitted correction. It holds host arrays only, so that it can be saved and used on any device."""
 
     settings: CobraSettings
     takes_counts: bool
@@ -81,10 +81,8 @@ class Model:
         if self.soft:
             factors, slopes = self.soft.terms.factors, self.soft.terms.slopes
         else:
-            factors, slopes = (
-                self.projection.strata.names[FIRST_COVARIATE:],
-                self.projection.strata.slope_names,
-            )
+            factors = self.projection.strata.names[FIRST_COVARIATE:]
+            slopes = self.projection.strata.slope_names
         return dict.fromkeys(factors, False) | dict.fromkeys(slopes, True)
 
     @property

@@ -56,9 +56,8 @@ def measure_leak(data: Correlation, free: Parameters, axes: Floats) -> float:
     """The joint enrichment of some `axes` of a model whose factors all load on the controls."""
     on_controls, on_targets = _shares(data, free)
     axes = axes @ np.linalg.eigh(axes.T @ on_targets @ axes)[1]
-    axes = axes[
-        :, data.are_shared(posterior(free.loadings, free.noise).weights @ axes)
-    ]  # a noisy cell is no leak
+    weights = posterior(free.loadings, free.noise).weights
+    axes = axes[:, data.are_shared(weights @ axes)]  # a noisy cell is no leak
     if axes.shape[1] * data.n_controls < FEWEST_LOADINGS:
         # Measured counts, which are skewed, have biology: if the controls predict every factor, they carry it.
         if axes.size or len(axes) < FEWEST_FACTORS or np.median(data.skews) < COUNT_SKEW:

@@ -25,7 +25,7 @@ FEWEST_TARGETS = 10
 
 @dataclass(frozen=True)
 class Model:
-    """Arrays have a row per gene, all zero for a constant one, and a column per factor, confounders first."""
+    """A fitted scPLS. Arrays are genes x factors, confounders first, and a constant gene's row is zero."""
 
     n_confounders: int
     loadings: Floats
@@ -95,9 +95,8 @@ def fit(values: Values, is_control: NDArray[np.bool_], settings: ScPLSSettings) 
         notes=[*settings.unused(), *_notes(result, settings)],
     )
     scores = model.scores(values)
-    return _with_rare_genes(
-        model, values, genes, scores, rotation.T @ posterior.covariance @ rotation
-    ), scores
+    covariance = rotation.T @ posterior.covariance @ rotation
+    return _with_rare_genes(model, values, genes, scores, covariance), scores
 
 
 def subtract(values: Matrix, confounders: Floats, loadings: Floats) -> Matrix:

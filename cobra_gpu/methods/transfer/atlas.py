@@ -29,7 +29,7 @@ class Atlas:
 
     @classmethod
     def of(cls, sample: Matrix, labels: Factor, genes: NDArray[np.int64], rng: np.random.Generator) -> Self:
-        """`sample` holds the corrected values of these `genes`, for labelled cells."""
+        """Cluster each type. `sample` holds the corrected values of these `genes`, for labelled cells."""
         loadings = sample.backend.to_host(pca(sample, N_PCS, rng).loadings)
         scores, clusters = sample.backend.to_host(sample.matmul(loadings)), np.empty(len(labels), np.int64)
         type_of: list[int] = []
@@ -41,9 +41,8 @@ class Atlas:
         sizes, profiles, noise = moments(sample, np.eye(len(type_of))[clusters])
         residuals = scores - (profiles @ loadings)[clusters]
         covariance = residuals.T @ residuals / max(len(scores) - len(sizes), 1)
-        covariance += np.eye(len(covariance)) * (
-            1e-6 * scores.var(axis=0).sum() or 1.0
-        )  # for duplicate cells
+        ridge = 1e-6 * scores.var(axis=0).sum() or 1.0  # for duplicate cells
+        covariance += ridge * np.eye(len(covariance))
         return cls(genes, loadings, covariance, labels.levels, np.array(type_of), sizes, profiles, noise)
 
     @property

@@ -43,9 +43,8 @@ class Populations:
 
     def weights(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """Cells x populations."""
-        closeness = 2 * _shrunk(scores - self.middle, self.scale) @ self.centres.T - np.sum(
-            self.centres**2, axis=1
-        )
+        points = _shrunk(scores - self.middle, self.scale)
+        closeness = 2 * points @ self.centres.T - np.sum(self.centres**2, axis=1)
         return softmax(closeness / WIDTH, axis=1)
 
 
@@ -82,10 +81,8 @@ def novelty_terms(
     sizes, means, noise = moments(sample, weights)
     matches = weights.T @ probabilities
     types = np.argmax(matches @ atlas.membership, axis=1)
-    seen, known = (
-        Profiles(means, noise),
-        Profiles.pooled((matches + 1e-300) * atlas.membership.T[types], atlas),
-    )
+    seen = Profiles(means, noise)
+    known = Profiles.pooled((matches + 1e-300) * atlas.membership.T[types], atlas)
 
     def dissimilarity(genes: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.maximum(1 - np.vecdot(seen.standardized(genes), known.standardized(genes)), 0)

@@ -16,15 +16,12 @@ from cobra_gpu.methods.transfer.atlas import Atlas
 
 ROUNDS = 8
 FREEDOM = 8.0
-PRIOR_CELLS = (
-    10  # the weight of the reference's shares; its depth and covariance count five and twenty times this
-)
-EFFECT_RANK = (
-    40  # a batch effect outside the components, divided by this, is the first guess of that along each
-)
-COMPOSITION = (
-    0.1  # the share of the variance between clusters by which another mix of types moves a batch's mean
-)
+# the weight of the reference's shares; its depth and covariance count five and twenty times this
+PRIOR_CELLS = 10
+# a batch effect outside the components, divided by this, is the first guess of that along each
+EFFECT_RANK = 40
+# the share of the variance between clusters by which another mix of types moves a batch's mean
+COMPOSITION = 0.1
 
 
 @dataclass(frozen=True)
@@ -37,34 +34,22 @@ class Placement:
 
     @classmethod
     def of(cls, scores: NDArray[np.float64], outside: float, atlas: Atlas) -> Self:
-        """`outside` is the squared distance between the batch's and the reference's means, outside the components."""
-        centres, prior, n_cells = (
-            atlas.profiles @ atlas.loadings,
-            atlas.sizes / atlas.sizes.sum(),
-            len(scores),
-        )
+        """Fit one batch. `outside` is its mean's squared distance from the reference's, outside the components."""
+        centres = atlas.profiles @ atlas.loadings
+        prior = atlas.sizes / atlas.sizes.sum()
+        n_cells = len(scores)
         middle, within = prior @ centres, atlas.covariance
         between = ((centres - middle).T * prior) @ (centres - middle)
         effect = np.eye(len(within)) * outside / EFFECT_RANK
         total = effect + COMPOSITION * between + within / n_cells
-        placed = cls(
-            centres,
-            effect @ np.linalg.solve(total, scores.mean(axis=0) - middle),
-            1.0,
-            prior,
-            within + effect / 2,
-        )
+        offset = effect @ np.linalg.solve(total, scores.mean(axis=0) - middle)
+        placed = cls(centres, offset, 1.0, prior, within + effect / 2)
         for _ in range(ROUNDS):
             weights = placed.probabilities(scores)
             expected = weights @ centres
             seen, fitted = (placed._whitened(each - each.mean(axis=0)) for each in (scores, expected))
-            depth = float(
-                np.clip(
-                    (np.vdot(seen, fitted) + 5 * PRIOR_CELLS) / (np.vdot(fitted, fitted) + 5 * PRIOR_CELLS),
-                    0.3,
-                    1.5,
-                )
-            )
+            slope = (np.vdot(seen, fitted) + 5 * PRIOR_CELLS) / (np.vdot(fitted, fitted) + 5 * PRIOR_CELLS)
+            depth = float(np.clip(slope, 0.3, 1.5))
             residuals = scores - depth * expected
             residuals -= (offset := residuals.mean(axis=0))
             shares = (weights.sum(axis=0) + PRIOR_CELLS * prior) / (n_cells + PRIOR_CELLS)
@@ -77,13 +62,10 @@ class Placement:
         points, centres = self._whitened(scores - self.offset), self._whitened(self.depth * self.centres)
         tails = points @ (-2 * centres.T) + np.sum(centres**2, axis=1)
         tails += (FREEDOM + np.sum(points**2, axis=1))[:, None]
-        weights = (tails.min(axis=1, keepdims=True) / tails) ** (
-            (FREEDOM + points.shape[1]) / 2
-        ) * self.shares
+        power = (FREEDOM + points.shape[1]) / 2
+        weights = (tails.min(axis=1, keepdims=True) / tails) ** power * self.shares
         return weights / weights.sum(axis=1, keepdims=True)
 
     def _whitened(self, points: NDArray[np.float64]) -> NDArray[np.float64]:
-        return (
-            points
-            @ solve_triangular(np.linalg.cholesky(self.covariance), np.eye(points.shape[1]), lower=True).T
-        )
+        inverse = solve_triangular(np.linalg.cholesky(self.covariance), np.eye(points.shape[1]), lower=True)
+        return points @ inverse.T
