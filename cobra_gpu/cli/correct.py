@@ -32,9 +32,14 @@ def run(arguments: Namespace) -> None:
     if model_file and vars(arguments).keys() & {"obsm", "use_rep"}:
         raise ValueError("--save-model cannot go with --obsm or --use-rep: a query has no such embedding.")
     with open_job(arguments, dense=True, needs_batch=True) as job:
-        keywords = dict(pp.cobra.__kwdefaults__ or {}) | job.options
-        _, model = correct_slot(job.adata, keywords, with_reference=model_file is not None)
+        given, model = job.options, None
+        if model_file:
+            _, model = correct_slot(
+                job.adata, {**(pp.cobra.__kwdefaults__ or {}), **given}, with_reference=True
+            )
+        else:
+            pp.cobra(job.adata, **given)
         job.write()
         if model_file and model:
             job.write_beside(model_file, model.save)
-        job.report(keywords["key_added"] or keywords["layer"] or keywords["obsm"] or "X")
+        job.report(given.get("key_added") or given.get("layer") or given.get("obsm", "X"))
