@@ -1,4 +1,6 @@
-"""The speed of corrected counts and of the tests: ``python -m bench.counts [counts] [combat-seq] [markers] [sums] [file]``.
+"""The speed of corrected counts and of the tests.
+
+python -m bench.counts [counts] [combat-seq] [markers] [sums] [file]
 
 "combat-seq" needs inmoose, "sums" needs pydeseq2, and "file" writes 6 GB to the temporary folder.
 """

@@ -19,7 +19,7 @@ from sklearn.metrics import roc_auc_score
 import cobra_gpu as cg
 from bench.harness import Row, best_of, counts, show
 
-TASKS = {  # the method was developed on the first four
+TASKS = {  # all but mixology were seen while the method was developed
     "pancreas": ("pancreas_5tech", "batch"),
     "kang_donors": ("kang_ifnb", "batch"),
     "pbmc": ("pbmc_10x_chemistries", "batch"),
@@ -73,7 +73,8 @@ def accuracy(path: Path, key: str) -> dict[str, float]:
                 "known flagged": np.mean(found["novelty"] > 1),
             }
         )
-        for name in truth.value_counts().loc[lambda sizes: (sizes >= 10) & (sizes < len(truth))].index:
+        sizes = truth.value_counts()
+        for name in sizes.index[sizes.between(10, len(truth) - 1)]:
             found, is_new = mapped(query, reference[reference.obs["cell_type"] != name], key), truth == name
             rows.append(
                 {

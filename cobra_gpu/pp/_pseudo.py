@@ -46,7 +46,7 @@ def pseudo_cell_types(
         "default", or "paper" for the published procedure, which fails where its first clusters are the batches.
     n_clusters
         A number of clusters, or a pair of the fewest and the most. By default the data decide, between 1 and 40,
-        or with "paper" between 2 and 10.
+        or with "paper" between 2 and 10. The default flavor groups its finer clusters into that many.
     n_pcs
         A number of principal components, or "elbow". The default is 30, or with "paper" 20.
     use_rep

@@ -92,7 +92,6 @@ SCHEMA = {
     "soft/centres": Entry("soft.clusters.centres", "float64", "clusters components"),
     "soft/shifts": Entry("soft.clusters.shifts", "float64", "batches clusters components"),
     "soft/allowed": Entry("soft.clusters.allowed", "bool", "batches clusters"),
-    "soft/metric": Entry("soft.clusters.metric", "float64", "components components"),
     "soft/floor": Entry("soft.clusters.floor", "number"),
     "soft/types": Entry("soft.type_of", "int64", "clusters", indexes="clusters"),
     "soft/label_names": Entry("soft.anchors.names", "text", "label_names"),

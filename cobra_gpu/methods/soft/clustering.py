@@ -10,7 +10,7 @@ from cobra_gpu.backend import Array, Backend, cpu
 from cobra_gpu.backend.kmeans import kmeans, nearest_centre, seeds
 from cobra_gpu.methods.soft.effects import INSIDE, Kinship, Sizes, Solver
 from cobra_gpu.methods.soft.families import families
-from cobra_gpu.methods.soft.frame import Sample, deviations, sums_of
+from cobra_gpu.methods.soft.frame import Sample, sums_of
 from cobra_gpu.methods.soft.populations import Gradients, Merging, twin_shifts
 from cobra_gpu.methods.soft.regression import Layout, Regression, sum_rows
 from cobra_gpu.methods.soft.weights import BARRED, FLOOR, WIDTH, Clusters, compressed, softmax
@@ -18,7 +18,6 @@ from cobra_gpu.methods.soft.weights import BARRED, FLOOR, WIDTH, Clusters, compr
 MOST_CLUSTERS, MOST_UNKNOWNS = 40, 3_000  # the second counts clusters x terms
 WIDENING = 3, 2, 1.5, 1, 1, 1  # of the weights in each round: wide ones reach a type's other batches
 NARROW = 0.7  # for cells whose cluster has all the batches already
-DISCOUNT = 0.3  # of distances along the effects
 KMEANS_CELLS = 3_000
 START = 10.0  # an offset's prior variance along a component, over that along a direction outside
 
@@ -73,7 +72,6 @@ def _fit(
     floor = FLOOR * points.var(axis=0).sum() + 1e-200
     scores, batches = backend.asarray(sample.scores), backend.asarray(batch)
     logits, factors, rounds = backend.asarray(logits), None, []
-    plain, noise = centres, np.mean(deviations(points, clusters) ** 2) + 1e-200
     for widening in WIDENING:
         widths = NARROW + (widening - NARROW) * _loneliness(logits, batches, shares, allowed, backend)
         regression, sums, scaled = measure(
@@ -83,13 +81,10 @@ def _fit(
         prior = Sizes(size, size).prior(Kinship.of(centres, regression.mass.sum(axis=0)), INSIDE)
         shifts = Solver(regression, prior).effects(regression.residuals(sums, means, cpu()), cpu()) @ shield
         shifts -= np.tensordot(regression.mass, shifts, 2) / len(batch)  # the corrected scores stay centred
-        mass = regression.mass
         if scaled is not None:
             totals = np.sum(scaled[:, :, :-1] - scaled[:, :, -1:] * shifts, axis=0)
-            plain = (totals + 1e-3 * plain) / (mass.sum(axis=0)[:, None] + 1e-3)
-        metric = _metric(shifts, mass, noise)
-        centres = plain @ metric
-        rounds.append(Clusters(centres, shifts, allowed, floor, metric))
+            centres = (totals + 1e-3 * centres) / (regression.mass.sum(axis=0)[:, None] + 1e-3)
+        rounds.append(Clusters(centres, shifts, allowed, floor))
         logits, factors = rounds[-1].logits(scores, batches, backend)
     return Clustering(rounds, family, populations)
 
@@ -107,13 +102,6 @@ def _loneliness(
     lack = xp.clip(1 - (mass + 1) / (share * xp.sum(mass, axis=0) + 1), 0.0, 1.0) ** 2
     lacking = xp.sum(lack * backend.asarray(shares[:, None] * allowed), axis=0) / (1 - share + 1e-9)
     return xp.sum(weights * xp.take(xp.clip(lacking, 0.0, 1.0), batch, axis=0), axis=1, keepdims=True)
-
-
-def _metric(shifts: NDArray[Any], mass: NDArray[Any], noise: float) -> NDArray[np.float64]:
-    """Distances count less along the directions of the effects, since those are stronger in some types."""
-    flat = shifts.reshape(mass.size, -1)
-    variances, directions = np.linalg.eigh(flat.T * mass.ravel() @ flat / mass.sum())
-    return directions / np.sqrt(1 + DISCOUNT * np.abs(variances) / noise) @ directions.T
 
 
 def measure(

@@ -22,7 +22,6 @@ from cobra_gpu.methods.soft.regression import Regression, subtract_by_cluster, s
 # A size is a mean over all genes, but the effects that matter lie in a few directions, so a prior is a multiple of it.
 # Each pair is that multiple and the prior's largest value. An interaction inside may be a difference between types.
 OFFSET, INSIDE, OUTSIDE = (30.0, 10.0), (4.0, 0.5), (300.0, 2.0)
-MARGIN = 1.1  # the chance value of the interactions is known only to about a tenth
 OWN = 0.05  # the part of an interaction that a cluster shares with no other
 
 
@@ -69,7 +68,7 @@ class Sizes:
         chance = np.sum(residuals.purity / mass * (1 - leverage / mass))
         chance -= freedom * residuals.purity.sum() / sizes.sum()
         cells = np.sum(mass - leverage) * (1 - np.sum(mass**2 / sizes[:, None]) / sizes.sum())
-        return cls(offset, min(max(squares / spread - MARGIN * chance, 0.0) / (cells + 1), offset))
+        return cls(offset, min(max(squares / spread - chance, 0.0) / (cells + 1), offset))
 
     def prior(self, kinship: Kinship, side: tuple[float, float]) -> NDArray[np.float64]:
         """L, for the interactions `INSIDE` or `OUTSIDE`."""

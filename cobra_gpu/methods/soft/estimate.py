@@ -32,7 +32,6 @@ from cobra_gpu.methods.soft.regression import (
 from cobra_gpu.methods.soft.weights import Anchors, Clusters
 
 HISTORY_CELLS = 500
-UNLABELLED_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -165,7 +164,7 @@ def soft_estimate(
     spread, anchors = sample.spread(nearest[cells]), None
     kinship = Kinship.of(clusters.centres, np.bincount(nearest, minlength=len(type_of)))
     if labels is not None:
-        anchors, kinship = _anchors(labels, batch, nearest, clusters.centres)
+        anchors, kinship = _anchors(labels, nearest, clusters.centres)
         weights = anchors.weights(weights, labels.codes, backend)
         nearest = np.where(labels.codes < 0, nearest, len(type_of) + labels.codes)
     regression = Regression.of(layout, backend.to_host(layout.sums(layout.values, weights, backend)))
@@ -221,9 +220,7 @@ def _history(
     return pd.DataFrame(lines, columns=HISTORY)
 
 
-def _anchors(
-    labels: Factor, batch: NDArray[np.int64], nearest: NDArray[np.int64], centres: NDArray[Any]
-) -> tuple[Anchors, Kinship]:
+def _anchors(labels: Factor, nearest: NDArray[np.int64], centres: NDArray[Any]) -> tuple[Anchors, Kinship]:
     counts = np.zeros((len(centres), len(labels.levels) + 1))
     np.add.at(counts, (nearest, labels.codes), 1)  # the unlabelled cells are in the last column
     sizes, labelled = counts.sum(axis=1), counts[:, :-1]
@@ -234,12 +231,8 @@ def _anchors(
         np.r_[sizes, np.zeros(len(certainty))],
         np.r_[np.zeros(len(sizes)), certainty],
     )
-    # A batch without labels says nothing of a cluster's type, unless the cluster is nearly all its own.
-    has_labels = np.bincount(batch, labels.codes >= 0) > 0
-    asked = np.maximum(np.bincount(nearest, has_labels[batch], len(sizes)), UNLABELLED_SHARE * sizes)
-    return Anchors(
-        labels.levels, labelled.argmax(axis=1), labelled.max(axis=1) / np.maximum(asked, 1)
-    ), kinship
+    purity = labelled.max(axis=1) / np.maximum(sizes, 1)
+    return Anchors(labels.levels, labelled.argmax(axis=1), purity), kinship
 
 
 def _onto_reference(table: Array, plan: SoftPlan, in_reference: NDArray[np.bool_], backend: Backend) -> None:

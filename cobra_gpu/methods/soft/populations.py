@@ -82,7 +82,7 @@ def reader_types(
     points: NDArray[Any], clusters: NDArray[np.int64], fewest: int, most: int | None
 ) -> NDArray[np.int64]:
     """Each cluster's pseudo-cell type: populations, joined where they overlap or are subtypes of distant types."""
-    populations = Merging.of(points, clusters).merged(0.0, fewest, most)
+    populations = Merging.of(points, clusters).merged(0.5, fewest, most)  # K-means cuts pure noise finer
     types = populations.merged(1.0, fewest, most)
     if types.explained < populations.explained / 2:  # in noisy data all the types overlap
         return populations.group_of

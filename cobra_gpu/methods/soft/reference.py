@@ -164,9 +164,7 @@ class SoftReference:
         means = biology[:, :, space.genes] @ space.loadings
         means[:, 0] -= space.centre
         centre = np.tensordot(self.totals.sum(axis=0), means, 2) / self.totals[:, :, 0].sum()
-        if self.anchors is not None:  # a cluster's cells are partly in its label's column
-            shares = self.anchors.shares[:, None, None]
-            means = (1 - shares) * means[:count] + shares * means[count + self.anchors.label_of]
+        means = means[:count]
         size, kinship = sample.offset_size(identity) / sample.noise, self.kinship
         prior = Sizes(size, size).prior(kinship, INSIDE)[:count, :count]
 

@@ -11,6 +11,7 @@ from cobra_gpu.backend import Array, Backend, SparseWeights, cpu
 WIDTH = 0.05  # a weight falls by a factor of e with this much squared distance, in a ball of radius 1
 FLOOR = 0.1  # norms are shrunk where their squares exceed this share of the mean
 N_WEIGHTS = 3  # per cell
+ANCHORED = 0.5  # of a labelled cell's weight; the rest follows the effects on its subtype
 BARRED = -1e3  # a logit that gives a weight of exactly 0
 
 
@@ -32,8 +33,6 @@ class Clusters:
     shifts: NDArray[np.float64]  # batches x clusters x components
     allowed: NDArray[np.bool_]  # batches x clusters
     floor: float
-    metric: NDArray[np.float64]
-    """Components x components: the shifted scores are multiplied by it."""
 
     def logits(self, scores: Array, batch: Array, backend: Backend) -> tuple[Array, Array]:
         """Cells x clusters: the logarithms of the weights, up to a constant, and the factors of the compression."""
@@ -62,10 +61,9 @@ class Clusters:
 
     def _on(self, backend: Backend) -> list[Array]:
         """The tables of `_logits`, with which ``|z - f|²`` and ``2 (z - f)·c`` are linear in the scores z."""
-        shifts, centres = (self.shifts @ self.metric).transpose(0, 2, 1), self.centres.T
+        shifts, centres = self.shifts.transpose(0, 2, 1), self.centres.T
         lengths = np.sum(shifts**2, axis=1, keepdims=True) + self.floor
         tables = (
-            self.metric,
             np.concatenate([2 * shifts, -lengths], axis=1),
             centres * (2 / WIDTH),
             np.sum(shifts * centres, axis=1) * (2 / WIDTH),
@@ -76,8 +74,8 @@ class Clusters:
 
 
 def _logits(scores: Array, batch: Array, tables: list[Array], backend: Backend) -> tuple[Array, Array]:
-    metric, expansion, centres, products, bias, floor = tables
-    xp, n_cells, scores = backend.xp, scores.shape[0], scores @ metric
+    expansion, centres, products, bias, floor = tables
+    xp, n_cells = backend.xp, scores.shape[0]
     squares = backend.zeros((n_cells, centres.shape[1]))
     squares += xp.sum(scores * scores, axis=1, keepdims=True)
     with_constant = xp.concat([scores, backend.zeros((n_cells, 1)) + 1.0], axis=1)
@@ -114,8 +112,9 @@ def largest(logits: Array, backend: Backend) -> SparseWeights:
 class Anchors:
     """The labels that some cells have. Each is one more column of weights, after those of the clusters.
 
-    A labelled cell has all its weight there. An unlabelled one passes on as much of each cluster's weight as the
-    cluster has cells of its commonest label, so a cluster of an unlabelled type keeps to itself.
+    A labelled cell passes `ANCHORED` of its weights there, and all those of clusters that mostly have other labels.
+    An unlabelled one passes `ANCHORED` times the cluster's share of cells with its commonest label, so a cluster
+    of an unlabelled type keeps to itself.
     """
 
     names: NDArray[Any]
@@ -130,11 +129,11 @@ class Anchors:
             for table in (self.label_of, self.shares)
         )
         known = backend.asarray(codes[:, None])
-        passed = xp.where(known < 0, soft.values * shares, backend.asarray(np.eye(1, shape[1])))
-        stays = xp.where(known < 0, soft.values - passed, 0.0)
+        is_other = xp.astype(labels != known, xp.float64)
+        passed = soft.values * xp.where(known < 0, ANCHORED * shares, ANCHORED + (1 - ANCHORED) * is_other)
         columns = backend.asarray(xp.where(known < 0, labels, known) + soft.width, "int32")
         return SparseWeights(
             xp.concat([soft.columns, columns], axis=1),
-            xp.concat([stays, passed], axis=1),
+            xp.concat([soft.values - passed, passed], axis=1),
             soft.width + len(self.names),
         )

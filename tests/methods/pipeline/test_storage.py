@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -92,6 +93,31 @@ def test_format_1_gives_the_results_that_it_gave(kind, saved_again, tmp_path):
     assert model.orthogonalize
     assert len(model.contrasts_)
     assert kind == "labelled" or (model.history_["n_clusters"].iloc[-1], len(model.labels_)) == (3, 240)
+
+
+def cells():
+    obs = CELLS[["batch", "disease", "age"]].assign(type=CELLS["type"].where(CELLS.index % 2 == 0))
+    return ad.AnnData(X.to_numpy(), obs=obs.rename(index=str), var=pd.DataFrame(index=X.columns))
+
+
+def results(model):
+    query = cells()
+    transformed = model.transform(query.X, query.obs["batch"], query.obs["type"], COVARIATES)
+    query.X, query.obs["batch"] = query.X + 0.5, "new " + query.obs["batch"].astype(str)
+    cg.pp.map_query(query, model, "batch")
+    predicted = query.obs["predicted_cell_type"].to_numpy(str)
+    return {"transformed": transformed, "mapped": query.X, "predicted": predicted}
+
+
+def test_format_2_gives_the_results_that_it_gave():
+    """A reference with soft clusters, some labels and covariates."""
+    found, expected = (
+        results(cg.Cobra.load(FOLDER / "model_format_2.npz")),
+        np.load(FOLDER / "model_format_2_results.npz"),
+    )
+    np.testing.assert_array_equal(found.pop("predicted"), expected["predicted"])
+    for name, values in found.items():
+        np.testing.assert_allclose(values, expected[name], atol=1e-8)
 
 
 def test_the_manual_lists_the_schema():

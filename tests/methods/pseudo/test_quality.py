@@ -9,6 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 
 import cobra_gpu as cg
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*clusters of one batch")
+
 
 def agreement(adata, **options):
     labels = cg.pp.pseudo_cell_types(adata, "batch", inplace=False, **options)
@@ -58,12 +60,12 @@ def test_many_types_of_uneven_size_in_many_batches():
     assert len({np.bincount(labels[types == kind]).argmax() for kind in common}) == len(common)
 
 
-@pytest.mark.parametrize(("orthogonalize", "n_clusters"), [(True, 2), (False, 1)])
-def test_a_covariate_stays_in_the_scores_unless_it_is_estimated_within_batches(orthogonalize, n_clusters):
+@pytest.mark.parametrize("orthogonalize", [True, False])
+def test_a_covariate_stays_in_the_scores(orthogonalize):
     adata = cg.datasets.case_control(1000, 500, case_share=0.2)
     cg.pp.pseudo_cell_types(adata, "batch", covariates="condition", orthogonalize=orthogonalize)
     table = pd.crosstab(adata.obs["pseudo_cell_type"], adata.obs["condition"])
-    assert len(table) == n_clusters
+    assert len(table) == 2
     assert table.max().sum() == 1000
 
 
