@@ -132,10 +132,9 @@ def power(adata: ad.AnnData, seeds: range) -> None:
             )
             for name, q in zip(("differential_expression", "PyDESeq2"), q_values, strict=True):
                 called = cells.var["is_de"][q[cells.var_names] < 0.05]
-                rows.append(
-                    {"test": name, "true genes called": called.sum(), "false genes called": (~called).sum()}
-                )
-    markdown(pd.DataFrame(rows).groupby("test", sort=False).sum())
+                rate = (~called).sum() / max(len(called), 1)
+                rows.append({"test": name, "true genes called": called.sum(), "false discovery rate": rate})
+    markdown(pd.DataFrame(rows).groupby("test", sort=False).mean())
 
 
 if __name__ == "__main__":
