@@ -9,6 +9,7 @@ from cobra_gpu.backend import Array, Device
 from cobra_gpu.methods.cobra.settings import ClusterCount, CobraSettings, FlavorName, PcCount, Unlabeled
 from cobra_gpu.methods.columns import Column
 from cobra_gpu.methods.counts import correction
+from cobra_gpu.methods.counts.marks import has_marks, marks
 from cobra_gpu.methods.settings import Seed
 from cobra_gpu.pp._fitting import Keys, cluster_fields, fit_input, fit_record
 from cobra_gpu.slots import COUNTS, GeneMask, Input, annotate, counts_slot, drawn_slots, measured_kind
@@ -65,14 +66,16 @@ def corrected_counts(
     With `inplace`, None. It sets
 
     - ``layers[key_added]``: a sparse matrix of whole numbers, where the input was. For Dask input it is lazy.
-    - ``uns["cobra_counts"]``: as ``uns["cobra"]``, and under ``targets`` every layer that this call has written.
+    - ``uns["cobra_counts"]``: as ``uns["cobra"]``, with every layer that this call has written under ``targets``.
+      By its ``marks``, later calls tell a copy of the result from the measured counts.
     - ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``, if types were estimated.
     """
     where, source = Keys.pick(locals()), counts_slot(adata, layer)
     settings, target = replace(CobraSettings.pick(locals()), normalize="log"), source.target(key_added or "")
     with source.open(adata, device, compute_bound=label_key is None) as counts:
         drawn = drawn_slots(adata)
-        if (kind := measured_kind(adata, source, counts)) != "counts":
+        is_copy = has_marks(counts, adata.uns.get("cobra_counts", {}).get("marks", {}))
+        if (kind := "corrected counts" if is_copy else measured_kind(adata, source, counts)) != "counts":
             raise ValueError(
                 f"{source} holds {kind}, but this call needs the measured counts: name them with layer=."
             )
@@ -83,13 +86,15 @@ def corrected_counts(
             )
         fit = fit_input(Input(adata, source, counts, "corrected_counts", None), where, settings)
         fit.announce()
-        result = correction.corrected_counts(counts, fit).collect()
-    if not inplace:
-        return result
+        corrected = correction.corrected_counts(counts, fit)
+        if not inplace:
+            return corrected.collect()
+        changes, result = marks(counts, corrected), corrected.collect()
     obs, uns = cluster_fields(fit)
     uns["cobra_counts"] = fit_record(fit, where, source) | {
         "target": str(target),
         "targets": sorted({*drawn, str(target)}),
+        "marks": changes,
     }
     annotate(adata, {"layers": {target.key: result}, "obs": obs, "uns": uns})
     return None

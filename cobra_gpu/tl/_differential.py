@@ -1,7 +1,7 @@
 """Differential expression for an AnnData."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Device
+from cobra_gpu.methods.counts.marks import has_marks
 from cobra_gpu.methods.differential.comparisons import Grouping
 from cobra_gpu.methods.differential.pipeline import Measurements, Tested, TestSettings, compare
 from cobra_gpu.methods.messages import listing, logger, warn
@@ -81,17 +82,24 @@ def differential_expression(
     """
     source = counts_slot(adata, layer)
     source.read(adata)
+    if reference is None:
+        raise TypeError("reference= must name a group, or be 'rest'.")
     batch_keys, (reference,) = keys(batch_key), _labels("reference", [reference])
     if groups is not None:
         groups = _labels(
             "groups", groups if np.iterable(groups) and not isinstance(groups, str) else [groups]
         )
+        if groups == ["all"] and not (column(adata.obs, groupby).astype(str) == "all").any():
+            groups = None  # as scanpy spells it
     settings = TestSettings.pick(locals())
     if key_added is not None:
         source.target(key_added)
+        if not _is_replaceable(adata.uns.get(key_added)):
+            raise ValueError(f"uns[{key_added!r}] is not the result of a test. Name another with key_added=.")
     grouping, present = _read_grouping(adata, groupby, batch_keys, within, sample_key)
     with source.open(adata, device) as matrix:
-        kind = measured_kind(adata, source, matrix)
+        is_copy = has_marks(matrix, adata.uns.get("cobra_counts", {}).get("marks", {}))
+        kind = "corrected counts" if is_copy else measured_kind(adata, source, matrix)
         if kind in ("corrected counts", "negative values") or (
             kind == "logarithms" and matrix.survey().negative
         ):
@@ -123,7 +131,6 @@ def differential_expression(
         "within": within,
         "min_cells": min_cells,
         "layer": source.key or None,
-        "use_raw": False,
         "corr_method": "benjamini-hochberg",
         "warnings": notes,
     }
@@ -132,13 +139,19 @@ def differential_expression(
     ranked = _ranked(results, adata.var_names)
     sizes = pd.DataFrame(map(_sizes, results))
     if key_added is not None:
-        annotate(adata, {"uns": {key_added: _scanpy_layout(ranked, sizes, record)}})
+        # scanpy's violin plots show X unless told otherwise, and after a correction X has no zeros.
+        use_raw = adata.raw is not None and bool(adata.var_names.isin(adata.raw.var_names).all())
+        annotate(adata, {"uns": {key_added: _scanpy_layout(ranked, sizes, record | {"use_raw": use_raw})}})
     table = pd.DataFrame({name: values.ravel() for name, values in ranked.items()})
     table.insert(0, "group", _repeated(sizes["group"], adata.n_vars))
     if within is not None:
         table.insert(0, "within" if within in table else within, _repeated(sizes["within"], adata.n_vars))
     table.attrs = record | {"comparisons": sizes.to_dict("list")}
     return table
+
+
+def _is_replaceable(entry: Any) -> bool:
+    return entry is None or (isinstance(entry, Mapping) and {"params", "names"} <= {*entry})
 
 
 def _labels(name: str, values: Iterable[Any]) -> list[str]:

@@ -274,3 +274,28 @@ def test_a_reference_with_a_lone_cell_in_a_stratum_still_sets_the_level():
     with warnings.catch_warnings(action="ignore"):
         X = corrected(adata, **TYPE, covariates="case", reference=0)
     assert called(X, adata, cells=~adata.obs["case"].to_numpy()) == []
+
+
+@pytest.mark.parametrize("change", [np.copy, np.log1p])
+def test_a_copy_of_the_result_is_not_taken_for_measured_counts(change, tmp_path):
+    adata = study(300, 40)
+    adata.layers["measured"] = adata.X
+    cg.pp.corrected_counts(adata, "batch", **TYPE)
+    adata.X = change(adata.layers.pop("corrected_counts").toarray())
+    adata[:100:-1, 5:].copy().write_h5ad(tmp_path / "a.h5ad")
+    adata = ad.read_h5ad(tmp_path / "a.h5ad")
+    for call, key, options in (
+        (cg.tl.differential_expression, "case", {}),
+        (cg.pp.corrected_counts, "batch", TYPE),
+    ):
+        with pytest.raises(ValueError, match="X holds corrected counts"):
+            call(adata, key, **options)
+        call(adata, key, layer="measured", **options)
+
+
+def test_a_result_that_equals_the_measured_counts_does_not_bar_them(tmp_path):
+    adata = study(100, 20, depths=(1,))
+    with pytest.warns(UserWarning, match="only one batch"):
+        cg.pp.corrected_counts(adata, "batch", **TYPE)
+    adata.write_h5ad(tmp_path / "a.h5ad")
+    assert len(cg.tl.differential_expression(ad.read_h5ad(tmp_path / "a.h5ad"), "case")) == 40

@@ -217,6 +217,7 @@ def test_donors_that_were_not_named_and_barely_shared_batches_are_pointed_out():
         ("disease", {"reference": "healthy"}, ValueError, "no group 'healthy'. It has 'ill', 'well'"),
         ("disease", {"reference": "ill", "groups": "ill"}, ValueError, "other than the reference"),
         ("disease", {"min_cells": 0}, ValueError, "at least 1"),
+        ("disease", {"reference": None}, TypeError, "must name a group"),
         ("disease", {"layer": "raw"}, KeyError, "'raw' is not in layers"),
         ("desease", {}, KeyError, "closest: 'disease'"),
         ("barcode", {}, ValueError, "1,200 levels"),
@@ -240,3 +241,27 @@ def test_a_subset_of_genes_is_tested_on_the_whole_library():
     few.obs["total_counts"] = totals
     for table in *found, cg.tl.differential_expression(few, "type", groups="B"):
         np.testing.assert_allclose(by_gene(table)["scores"], expected["scores"], atol=1e-4)
+
+
+def test_after_a_correction_scanpys_violins_show_the_measured_values():
+    adata = study()
+    cg.pp.cobra(adata, "pool", label_key="type")
+    cg.tl.differential_expression(adata, "type", batch_key="pool", key_added="rank_genes_groups")
+    assert adata.uns["rank_genes_groups"]["params"]["use_raw"] is True
+    adata.raw = adata.raw.to_adata()[:, 5:].copy()
+    cg.tl.differential_expression(adata, "type", batch_key="pool", key_added="rank_genes_groups")
+    assert adata.uns["rank_genes_groups"]["params"]["use_raw"] is False
+
+
+def test_all_means_every_group_unless_one_has_that_name():
+    adata = study()
+    assert cg.tl.differential_expression(adata, "type", groups="all")["group"].nunique() == 3
+    adata.obs["type"] = adata.obs["type"].cat.rename_categories({"B": "all"})
+    assert cg.tl.differential_expression(adata, "type", groups="all")["group"].nunique() == 1
+
+
+def test_the_result_replaces_no_other_record():
+    adata = study()
+    cg.pp.cobra(adata, "pool", label_key="type")
+    with pytest.raises(ValueError, match="not the result of a test"):
+        cg.tl.differential_expression(adata, "type", key_added="cobra")
