@@ -178,6 +178,20 @@ def test_without_labels_sorted_types_are_not_merged(real_data):
         np.testing.assert_array_equal(corrected(adata, "cell_type"), adata.X.toarray())
 
 
+def test_without_labels_time_windows_are_not_flattened(tier):
+    rng = np.random.default_rng(0)
+    time, slopes = rng.uniform(-1, 1, 900), rng.normal(0, 0.5, 100)
+    X = np.float32(rng.poisson(np.exp(0.5 + np.outer(time, slopes))))
+    late = time + rng.normal(0, 0.3, 900) > 0
+    adata = ad.AnnData(sparse.csr_matrix(X), pd.DataFrame({"batch": late}).rename(index=str))
+    found = corrected(adata, device=tier)
+    before, after = (
+        np.log(each[late].mean(axis=0) / each[~late].mean(axis=0)) @ slopes for each in (X, found)
+    )
+    assert after == pytest.approx(before, rel=0.05)  # the factors alone remove a third
+    np.testing.assert_array_equal(found, corrected(ad.AnnData(X, adata.obs)))
+
+
 @pytest.mark.parametrize("design", [{"label_key": "type", "covariates": ["case", "age"]}, {}])
 def test_every_tier_and_route_gives_the_same_integers(tier, design):
     adata = study(300, 40, depths=(1, 2))

@@ -8,12 +8,16 @@ from numpy.typing import NDArray
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.strata import CELL_TYPE
-from cobra_gpu.methods.columns import Factor
+from cobra_gpu.methods.columns import Factor, Slope
 from cobra_gpu.methods.counts.factors import Factors
 from cobra_gpu.methods.normalization import NEARLY_WHOLE, TARGET_SUM
 from cobra_gpu.methods.pipeline.fit import Fit
 from cobra_gpu.methods.soft.estimate import SoftPlan
 from cobra_gpu.methods.summing import summing
+
+LEAST_GRADIENT = 0.05  # the batches' mean square along a direction, over the variance within them
+LEFT_ALONE = 0.05  # the soft correction removes less than this share of that mean square
+STEPS = 8  # per deviation: positions are rounded, so that the devices' rounding does not reach the draws
 
 
 def corrected_counts(counts: Matrix, fit: Fit) -> Matrix:
@@ -54,7 +58,9 @@ def _with_a_library(counts: Matrix, sizes: NDArray[np.float64]) -> NDArray[np.in
 def _design(fit: Fit, cells: NDArray[np.intp]) -> Design:
     metadata, settings, is_whole = fit.metadata, fit.settings, len(cells) == len(fit.metadata.batch)
     if fit.soft is not None:
-        metadata = replace(metadata, cell_type=Factor.of("cluster", _likeliest(fit.soft)))
+        clusters = _likeliest(fit.soft)
+        slopes = *metadata.slopes, *_gradients(fit, fit.soft, clusters)
+        metadata = replace(metadata, cell_type=Factor.of("cluster", clusters), slopes=slopes)
         settings = replace(settings, keep_singletons=False)
     elif is_whole:
         return fit.design
@@ -70,3 +76,24 @@ def _likeliest(plan: SoftPlan) -> NDArray[np.int64]:
     joins = anchors.shares >= np.mean(plan.nearest >= n_clusters) / 2
     columns[:n_clusters][joins] = n_clusters + anchors.label_of[joins]
     return columns[plan.nearest]
+
+
+def _gradients(fit: Fit, plan: SoftPlan, clusters: NDArray[np.int64]) -> list[Slope]:
+    """The cells' positions along the gradients that the soft correction leaves alone, such as time windows.
+
+    Batches differ along those within a cluster too. As covariates, the positions keep that out of the factors.
+    """
+    backend, gradients, n_clusters = fit.values.backend, plan.gradients, len(plan.type_of)
+    variances = plan.frame.variances @ gradients.directions**2
+    if not (is_large := gradients.shifts > LEAST_GRADIENT * variances).any():
+        return []
+    loadings = plan.frame.inside(fit.values.shape[1]) @ gradients.directions[:, is_large]
+    effects = backend.to_host(fit.soft_effects.table @ backend.asarray(loadings))[:, :n_clusters]
+    mass = plan.regression.mass[:, :n_clusters]
+    is_left = np.tensordot(mass, effects**2, 2) < LEFT_ALONE * gradients.shifts[is_large] * mass.sum()
+    if not is_left.any():
+        return []
+    scores = backend.to_host(fit.values.matmul(loadings[:, is_left]))
+    positions = np.rint(STEPS * scores / np.sqrt(variances[is_large][is_left]))
+    positions[clusters >= n_clusters] = 0  # within a label, all differences are batch effects
+    return [Slope(f"gradient {number}", each, 0.0) for number, each in enumerate(positions.T)]
