@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from cobra_gpu.cli import main
+from cobra_gpu.files.destination import Destination
 from cobra_gpu.files.writing import Writer
 from tests.files.samples import DESIGN, assert_corrected, counts, load, refusal, run, save, snapshot
 
@@ -117,3 +118,16 @@ def test_force_never_touches_an_input_or_a_plain_folder(tmp_path, capsys, source
     line = refusal(capsys, tmp_path, "correct", tmp_path / source, tmp_path / output, *DESIGN, "--force")
     assert output in line
     assert words in line
+
+
+def test_a_file_that_appears_during_the_run_is_not_replaced(tmp_path):
+    out = Destination(tmp_path / "out.csv", [".csv"], [], "Pass --force.")
+
+    def write():
+        with out.staged() as path:
+            path.write_text("ours")
+            out.path.write_text("theirs")
+
+    with pytest.raises(ValueError, match="exists"):
+        write()
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["theirs"]

@@ -187,3 +187,11 @@ def test_combat_on_sorted_types_fails(real_data):
     found = verdict(adata, np.nan_to_num(sc.pp.combat(adata, "batch", inplace=False)))
     assert found.outcome == "failed"
     assert "merged with cells of another kind" in found.summary
+
+
+def test_the_corrections_own_clusters_do_not_excuse_a_merger():
+    adata = simulated("A B C")
+    adata.obs["pseudo_cell_type"] = adata.obs["label"] = "0"
+    merged = centred(adata.X, adata.obs["batch"])
+    assert verdict(adata, merged, label_key="label").outcome == "worked"
+    assert verdict(adata, merged, label_key="pseudo_cell_type").outcome == "failed"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import cobra_gpu as cg
+from cobra_gpu.methods.transfer.placing import Placement
 from tests import oracles
 
 ALL = cg.datasets.atlas(1500, 300, n_batches=3, n_types=4, density=0.5)
@@ -201,3 +202,34 @@ def test_a_tiny_query(model, query, n_cells):
     mapped = cg.pp.map_query(query[:n_cells], model, inplace=False)
     assert np.isfinite(mapped.X).all()
     assert np.isfinite(mapped.obs["prediction_confidence"]).all()
+
+
+def test_size_factors_are_not_taken_for_a_library_of_more_genes(query):
+    sizes = np.ravel(REFERENCE.X.sum(axis=1)) * 1.5
+    model = cg.pp.fit_reference(REFERENCE[:, :200], "batch", label_key="cell_type", size_factors=sizes)
+    logs = oracles.log_normalize(query.X[:, :200])
+    cg.pp.map_query(query, model)
+    oracles.assert_parity(query.raw.X, logs, logs)
+
+
+def test_the_only_cell_of_a_type_gets_the_mean_effect_of_the_others(model, query):
+    is_kind = (TYPES.iloc[0] == TYPES).to_numpy()
+    query = query[np.r_[0, np.flatnonzero(~is_kind)]].copy()
+    logs = oracles.log_normalize(query.X)
+    cg.pp.map_query(query, model, label_key="cell_type")
+    removed = logs - query.X
+    np.testing.assert_allclose(removed[0], removed[1:].mean(axis=0), atol=1e-4)
+
+
+def test_a_flagged_cell_has_no_confidence(model, query):
+    query.X = query.X.toarray()
+    query.X[0] = 0
+    cg.pp.map_query(query, model)
+    assert query.obs["prediction_confidence"].iloc[0] < 0.01
+
+
+def test_the_depth_of_a_shallow_batch_is_found(model):
+    atlas, rng = model.model.atlas, np.random.default_rng(0)
+    centres = rng.choice(atlas.profiles @ atlas.loadings, 1000, p=atlas.sizes / atlas.sizes.sum())
+    noise = rng.multivariate_normal(np.zeros(len(atlas.covariance)), atlas.covariance, 1000)
+    assert Placement.of(0.6 * centres + noise, 0.0, atlas).depth == pytest.approx(0.6, abs=0.05)

@@ -161,3 +161,25 @@ def test_scanpys_record_does_not_vouch_for_a_layer():
     adata.uns["log1p"], adata.layers["estimated"] = {"base": None}, np.expm1(adata.X) * 1.37
     with pytest.raises(ValueError, match="neither raw counts nor logarithms"):
         cg.pp.cobra(adata, "batch", label_key="type", layer="estimated")
+
+
+def test_the_largest_recorded_totals_are_the_whole_library():
+    adata = cg.datasets.atlas(200, 100)
+    expected, adata.obs["n_counts"] = oracles.log_normalize(adata.X)[:, :20], np.ravel(adata.X.sum(axis=1))
+    adata.obs["total_counts"] = np.ravel(adata.X[:, :20].sum(axis=1))  # computed after the cut
+    result = cg.pp.normalize(adata[:, :20], "batch", method="log", inplace=False)
+    oracles.assert_parity(result, expected, expected)
+
+
+def test_totals_below_a_cells_own_sum_are_not_its_library():
+    adata = cg.datasets.atlas(200, 100, density=0.5)
+    adata.obs["total_counts"] = np.ravel(adata.X.sum(axis=1)) * np.repeat([0.1, 10], 100)
+    expected = oracles.log_normalize(adata.X)
+    oracles.assert_parity(cg.pp.normalize(adata, "batch", method="log", inplace=False), expected, expected)
+
+
+def test_one_cell_of_logarithms_among_counts_is_refused():
+    X = np.random.default_rng(0).poisson(30, (120, 50)).astype(float)
+    X[7] = np.log1p(X[7])
+    with pytest.raises(ValueError, match="neither raw counts nor logarithms"):
+        cg.pp.cobra(ad.AnnData(X, {"batch": [0, 1] * 60, "type": ["T"] * 120}), "batch", label_key="type")

@@ -212,3 +212,19 @@ def test_a_result_is_recognised_in_another_slot_and_through_a_corrected_origin(a
     np.testing.assert_array_equal(fresh(moved, **SECOND), expected)
     cg.pp.cobra(adata, "condition", **FIRST)
     np.testing.assert_array_equal(fresh(adata, **SECOND, layer="first"), expected)
+
+
+def test_counts_that_differ_from_the_layer_in_one_cell_are_kept(adata):
+    counts, other = adata.X, adata.X.toarray()
+    other[-1] += 1  # a cell that no sample looks at
+    adata.layers["counts"] = other
+    cg.pp.cobra(adata, "batch", **FIRST)
+    assert adata.layers["counts_2"] is counts
+
+
+def test_a_repeat_is_recognised_where_cells_share_names(adata):
+    adata.obs_names = [f"cell{i if i >= 200 else i // 2}" for i in range(adata.n_obs)]
+    expected = fresh(adata, **SECOND)
+    cg.pp.cobra(adata, "batch", **FIRST)
+    cg.pp.cobra(adata, "batch", **SECOND)
+    np.testing.assert_array_equal(adata.X, expected)

@@ -208,3 +208,12 @@ def test_a_covariate_is_read_as_the_kind_that_was_fitted():
     model = cg.Cobra().fit(X, OBS["batch"], OBS["type"], columns)
     few = model.transform(X[:5], OBS["batch"][:5], OBS["type"][:5], columns[:5].astype({"dose": int}))
     np.testing.assert_array_equal(few, model.transform(X, OBS["batch"], OBS["type"], columns)[:5])
+
+
+def test_no_batch_is_moved_onto_a_single_cell_of_the_reference():
+    values, batch = [[100.0], [1.0], [3.0], [11.0], [13.0]], ["ref", "a", "a", "b", "b"]
+    with pytest.warns(UserWarning, match="too few cells, or none, of 'T'"):
+        result = cg.correct(values, batch, ["T"] * 5, reference="ref").ravel()
+    assert result[0] == 100
+    np.testing.assert_allclose(result[1:3], result[3:])
+    assert result[1:].max() < 50
