@@ -71,8 +71,8 @@ def _add_clustering(parser: ArgumentParser) -> None:
         "--n-clusters",
         metavar="K",
         type=_clusters,
-        help="how many types to report, or a range such as 5-20; default: from the data. They only group the "
-        "soft clusters for the reader, unless --flavor is paper",
+        help="how many types to report, or a range such as 5-20; default: from the data. They group the "
+        "soft clusters for the reader, and steer the correction only with --flavor paper or when very many",
     )
     group.add_argument("--n-pcs", metavar="N", type=_pcs, help="the PCs to cluster: a number, or 'elbow'")
     group.add_argument("--use-rep", metavar="KEY", help="cluster this embedding instead of the genes")

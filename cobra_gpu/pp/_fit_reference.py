@@ -62,7 +62,7 @@ def fit_reference(
     """
     where, settings = Keys.pick(locals()), CobraSettings.pick(locals())
     source = counts_slot(adata, layer)
-    if layer is None and normalize == "auto" and size_factors is None and _x_is_logged(adata, device):
+    if layer is None and normalize == "auto" and size_factors is None and x_is_logged(adata, device):
         source = Slot()
     with open_input(
         adata, source, "cobra", device, compute_bound=True, is_plain=where.is_plain(settings)
@@ -72,7 +72,7 @@ def fit_reference(
         return reference_of(fit, adata, where)
 
 
-def _x_is_logged(adata: AnnData, device: Device) -> bool:
+def x_is_logged(adata: AnnData, device: Device) -> bool:
     """Whether `pp.cobra` would read logarithms of counts. A query must then get the same scale, whatever it is."""
     with suppress(ValueError), open_input(adata, Slot(), "cobra", device, is_plain=True) as given:
         return target_of(given.matrix) is not None

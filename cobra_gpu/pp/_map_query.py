@@ -28,6 +28,7 @@ from cobra_gpu.methods.pipeline.estimator import Cobra
 from cobra_gpu.methods.pipeline.model import Model
 from cobra_gpu.methods.pipeline.query import map_cells
 from cobra_gpu.methods.transfer.predict import Prediction
+from cobra_gpu.pp._fit_reference import x_is_logged
 from cobra_gpu.pp._fitting import Keys
 from cobra_gpu.pp._query_genes import OTHER_GENES, match_genes, shared_part
 from cobra_gpu.slots import (
@@ -58,7 +59,7 @@ def map_query(
 
     Genes are matched by name, and counts are normalised as the reference's were. A cell that is unlike all of the
     reference's types is flagged, and is moved only by its batch's offset. If many genes that the reference expresses
-    throughout are zero in every cell, as after an outer join, the zero genes count as missing, with a warning.
+    throughout are zero in all of a batch, as after an outer join, the zero genes count as missing, with a warning.
 
     Parameters
     ----------
@@ -71,7 +72,8 @@ def map_query(
     label_key
         A column with the types of some or all cells, which the correction then uses instead of the predicted ones.
     layer
-        The layer to read. The default is "counts" where it exists, and otherwise `X`.
+        The layer to read. The default is "counts" where it exists, and otherwise `X`. A model that cannot
+        normalise counts reads `X` if that holds their logarithms.
     key_added
         A layer for the result, instead of `X`.
     size_factors, keep_raw, device
@@ -95,9 +97,12 @@ def map_query(
             f"model must be a Cobra, from pp.fit_reference or Cobra.load, not {type(model).__name__}."
         )
     fitted, source = model.model, counts_slot(query, layer)
+    needs_logarithms = fitted.settings.normalize == "none" and not fitted.takes_counts
+    if layer is None and needs_logarithms and x_is_logged(query, device):
+        source = Slot()
     with source.open(query, device) as matrix:
-        is_shared, columns, missing = match_genes(matrix, fitted)
-    metadata, adata = _read_metadata(query, fitted, batch_key, label_key), query
+        metadata, adata = _read_metadata(query, fitted, batch_key, label_key), query
+        is_shared, columns, missing = match_genes(matrix, metadata.batch, fitted)
     library = _library(query, source, fitted, size_factors, device)
     if not (inplace and is_shared.all()):
         adata = shared_part(query, source, is_shared)

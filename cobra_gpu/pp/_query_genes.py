@@ -9,6 +9,7 @@ from anndata import AnnData, concat
 from numpy.typing import NDArray
 
 from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.messages import listing, logger, warn
 from cobra_gpu.methods.pipeline.absent import zero_filled
 from cobra_gpu.methods.pipeline.genes import positions
@@ -21,7 +22,9 @@ MOST_MISSING = 0.25  # of the genes from which types are predicted
 OTHER_GENES = "counts_of_other_genes"
 
 
-def match_genes(query: Matrix, model: Model) -> tuple[NDArray[np.bool_], NDArray[np.int64], list[str]]:
+def match_genes(
+    query: Matrix, batch: Factor, model: Model
+) -> tuple[NDArray[np.bool_], NDArray[np.int64], list[str]]:
     """The mask of the query's genes to map, their fitted positions, and the names of the other fitted genes."""
     if model.gene_names is None:
         raise ValueError(
@@ -36,12 +39,15 @@ def match_genes(query: Matrix, model: Model) -> tuple[NDArray[np.bool_], NDArray
         )
     shared = np.flatnonzero(is_shared)
     columns = np.arange(len(fitted))[positions([*names[shared]], [*fitted])]
-    is_zero = zero_filled(query.genes(shared), model.means[:, columns]) if len(shared) else is_shared[shared]
+    is_zero = (
+        zero_filled(query.genes(shared), batch, model.means[:, columns]) if len(shared) else is_shared[shared]
+    )
     is_shared[shared[is_zero]], columns = False, columns[~is_zero]
     is_missing = ~np.isin(np.arange(len(fitted)), columns)
     some = listing(map(repr, fitted[is_missing]), 3)
-    zeros = f" That counts {is_zero.sum():,} that are zero in every cell, as after an outer join." * bool(
-        is_zero.any()
+    zeros = (
+        f" That counts {is_zero.sum():,} that are zero in every cell of a batch, as after an outer join."
+        * bool(is_zero.any())
     )
     needed = is_missing if model.atlas is None else is_missing[model.atlas.genes]
     if needed.mean() > MOST_MISSING:

@@ -89,7 +89,7 @@ def test_a_few_genes_may_be_missing_but_not_many(model, query):
 
 def test_genes_that_an_outer_join_filled_with_zeros_count_as_missing(model, query):
     query.X = query.X.toarray() * (np.arange(300) >= 50)
-    with pytest.warns(UserWarning, match="zero in every cell, as after an outer join"):
+    with pytest.warns(UserWarning, match="zero in every cell of a batch, as after an outer join"):
         filled = cg.pp.map_query(query, model, inplace=False)
     missing = filled.uns["cobra_query"]["missing_genes"]
     assert set(missing) <= set(ALL.var_names[:50])
@@ -97,6 +97,26 @@ def test_genes_that_an_outer_join_filled_with_zeros_count_as_missing(model, quer
     with pytest.warns(UserWarning, match=f"lacks {len(missing)} of"):
         lacking = cg.pp.map_query(query[:, query.var_names.drop(missing)], model, inplace=False)
     oracles.assert_near(filled.X, lacking.X, 1e-5)
+
+
+def test_one_batch_of_a_query_may_be_the_one_that_was_filled(model, query):
+    query.obs["run"], query.X = np.arange(query.n_obs) % 2, query.X.toarray()
+    query.X[::2, :50] = 0
+    with pytest.warns(UserWarning, match="outer join"):
+        cg.pp.map_query(query, model, "run")
+    assert 250 <= query.n_vars < 260
+    assert query.obsm["counts_of_other_genes"][1::2].any()
+
+
+def test_logarithms_without_library_sizes_are_mapped_onto_their_like(query):
+    reference = REFERENCE.copy()
+    for each in (reference, query):
+        each.layers["counts"], each.X = each.X, each.X.log1p()
+    model, logs = cg.pp.fit_reference(reference, "batch", label_key="cell_type"), query.X
+    expected = model.map_batches(logs, query.obs["batch"], TYPES)
+    for _ in range(2):
+        cg.pp.map_query(query, model, label_key="cell_type")
+        oracles.assert_near(query.X, expected, 1e-5)
 
 
 @pytest.mark.filterwarnings("error::UserWarning")

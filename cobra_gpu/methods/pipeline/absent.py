@@ -64,14 +64,14 @@ def absent_notes(
     ]
 
 
-def zero_filled(query: Matrix, means: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """The mask of a query's genes that were not measured, given the reference's groups x genes means.
+def zero_filled(query: Matrix, batch: Factor, means: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The mask of the genes that some batch of a query did not measure, given the reference's groups x genes means.
 
-    A query may be small or shallow, or of one type. So only the genes that are highest in nearly all groups can
-    show that it was filled with zeros. If they do, every gene that a group would lead one to expect is judged.
+    A batch may be small or shallow, or of one type. So only the genes that are highest in nearly all groups can
+    show that it was filled with zeros. If they do, each zero gene counts that any group expresses well.
     """
-    is_zero = query.backend.to_host(query.group_sums())[0, 0] == 0
-    floor, highest = query.shape[0] * np.quantile(means, [0.1, 1], axis=0)
-    is_telling = (floor > EXPECTED_SUM) & (floor >= np.quantile(floor, 1 - TELLING_SHARE))
-    is_filled = np.sum(is_zero & is_telling) >= max(3, MANY_SHARE * is_telling.sum())
-    return np.asarray(is_filled & is_zero & (highest > EXPECTED_SUM))
+    sizes, (floor, highest) = np.bincount(batch.codes)[:, None], np.quantile(means, [0.1, 1], axis=0)
+    is_zero = query.backend.to_host(query.group_sums(batch.codes, len(sizes)))[:, 0] == 0
+    is_telling = (sizes * floor > EXPECTED_SUM) & (floor >= np.quantile(floor, 1 - TELLING_SHARE))
+    is_filled = np.sum(is_zero & is_telling, axis=1) >= np.maximum(3, MANY_SHARE * is_telling.sum(axis=1))
+    return np.asarray((is_zero & (sizes * highest > EXPECTED_SUM))[is_filled].any(axis=0))
