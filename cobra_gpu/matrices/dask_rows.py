@@ -79,9 +79,6 @@ class DaskMatrix(Matrix):
     def snapshot(self) -> tuple[Any, Matrix]:
         return self.collect() if self.steps else self.array, self
 
-    def write(self, sink: Callable[[int, Any], None]) -> None:
-        raise TypeError("A Dask result is written by Dask: collect it, then store the lazy array.")
-
     def _runs(self) -> Iterator[tuple[int, int]]:
         return pairwise(accumulate(self.array.chunks[0], initial=0))
 

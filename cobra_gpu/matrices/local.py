@@ -152,7 +152,7 @@ class LocalMatrix(Matrix):
                 result[start : start + len(block), :] = home.asarray(block)
                 home.synchronize()
 
-        self.write(store)
+        self._download(store)
         return result
 
     def snapshot(self) -> tuple[Any, Matrix]:
@@ -164,7 +164,8 @@ class LocalMatrix(Matrix):
             return container, self
         return container, replace(self._holding(values), cell_names=self.cell_names)
 
-    def write(self, sink: Callable[[int, Any], None]) -> None:
+    def _download(self, sink: Callable[[int, Any], None]) -> None:
+        """Call ``sink(first_row, block)`` with each block in turn, on the host."""
         with behind(lambda start, block: sink(start, map_arrays(self.backend.download, block))) as hand_over:
             for start, _, block in self._blocks("write", self.steps, self._runs(self.steps), keep=False):
                 self.backend.synchronize()

@@ -6,7 +6,7 @@ backend.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -148,16 +148,9 @@ class Matrix(ABC):
     def minus(self, table: Array, groups: Array | None = None, weights: Weights | None = None) -> Self:
         """``X[i] - weights[i] @ table[groups[i]]``, which is dense. The table is groups x weights x genes."""
         per_cell = self._groups(groups), self._weights(weights)
-        return self._then(
-            Step(
-                self.backend.subtract,
-                per_cell,
-                (self._floats(table),),
-                takes_out=True,
-                densifies=True,
-                by_gene=True,
-            )
-        )
+        shared = (self._floats(table),)
+        step = Step(self.backend.subtract, per_cell, shared, takes_out=True, densifies=True, by_gene=True)
+        return self._then(step)
 
     def redrawn(self, keys: Array, groups: Array, sizes: Array, table: Array) -> Self:
         """Sparse whole counts, thinned or added to as `Backend.redraw` says. It must be the last map."""
@@ -204,10 +197,6 @@ class Matrix(ABC):
 
         Unlike `collect`, it copies nothing that is safe to share: without steps, the container is the input.
         """
-
-    @abstractmethod
-    def write(self, sink: Callable[[int, Any], None]) -> None:
-        """Call ``sink(first_row, block)`` with each block in turn, on the host."""
 
     def _then(self, step: Step) -> Self:
         return replace(self, steps=(*self.steps, step))

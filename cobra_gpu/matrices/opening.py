@@ -45,11 +45,8 @@ def open_matrix(
         else:
             home = home_of(X, device)
             n_values = X.shape[0] * X.shape[1]
-            n_bytes = (
-                X.nnz * (result_dtype(X).itemsize + 4)
-                if is_sparse(X)
-                else n_values * result_dtype(X).itemsize
-            )
+            itemsize = result_dtype(X).itemsize
+            n_bytes = X.nnz * (itemsize + 4) if is_sparse(X) else n_values * itemsize
             backend = choose(device, home, compute_bound_values=n_values * compute_bound, n_bytes=n_bytes)
             stack.enter_context(home.active())
             matrix = local_matrix(X, backend)

@@ -18,7 +18,7 @@ is higher for mixed batches than for separate ones."""
 def score_table(
     before: Stage, after: Stage, labels: Labels, controls: Floats | None, seed: int
 ) -> pd.DataFrame:
-    """A score that is undefined for these labels has no row. `controls` are the PCs of scPLS's control genes."""
+    """A row for each score that these labels define. `controls` are the PCs of scPLS's control genes."""
     order, rng = np.arange(len(labels.batch)), np.random.default_rng(seed)
     stages = {"before": before, "after": after}
     unwanted = {name: _mixing(stage, labels, order) for name, stage in stages.items()}
@@ -38,7 +38,7 @@ def score_table(
 
 
 def cell_type_table(before: Floats, after: Floats, labels: Labels) -> pd.DataFrame:
-    """Adjusted R², since with many batches and few cells the plain one is large by chance alone."""
+    """Each type's R² of the batches, adjusted: with many batches and few cells it is large by chance alone."""
     rows, types = {}, labels.cell_type.groupby(labels.cell_type, observed=True).indices
     for name, members in (types or {"all": np.arange(len(before))}).items():
         batch = labels.batch.iloc[members]
@@ -52,7 +52,7 @@ def cell_type_table(before: Floats, after: Floats, labels: Labels) -> pd.DataFra
 
 
 def _mixing(stage: Stage, labels: Labels, order: NDArray[np.int64]) -> dict[str, float]:
-    """With the cells' batches taken in this order."""
+    """The scores of batch mixing, with the cells' batches taken in this order."""
     points, batch, cell_type = stage.points, codes(labels.batch)[order], codes(labels.cell_type)
     if not labels.keys:
         return {}

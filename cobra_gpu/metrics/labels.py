@@ -13,7 +13,7 @@ from cobra_gpu.methods.columns import Factor, as_text
 from cobra_gpu.methods.metadata import UNLABELED, Metadata, cross
 from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.metrics.results import Result, recorded_results
-from cobra_gpu.slots import column, keys
+from cobra_gpu.slots import column, keys, obs_columns
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def read_labels(
     label_key: str | None = None,
     covariates: str | Sequence[str] | None = None,
 ) -> Labels:
-    """The defaults are those of the call that wrote the result or, for another method's, of any recorded call."""
+    """Read the columns. The defaults are those of the call that wrote the result, or else of any recorded call."""
     record = next((each.record for each in [result, *recorded_results(adata)] if each.record), {})
     batch_keys = keys(record.get("batch_key") if batch_key is None else batch_key)
     if not batch_keys and not result.is_scpls:
@@ -69,9 +69,9 @@ def read_labels(
     unlabeled = UNLABELED if named is None else [as_text(name) for name in keys(named)]
     metadata = Metadata.of(
         adata.shape,
-        {key: column(adata.obs, key) for key in batch_keys} or np.zeros(adata.n_obs, np.int8),
+        obs_columns(adata, batch_keys) or np.zeros(adata.n_obs, np.int8),
         None if label_key is None else column(adata.obs, label_key),
-        {key: column(adata.obs, key) for key in preserved},
+        obs_columns(adata, preserved),
         unlabeled,
     ).require_groups()
     no_types = Factor("cell type", np.full(adata.n_obs, -1), np.array([], object))

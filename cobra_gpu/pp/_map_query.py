@@ -36,7 +36,7 @@ from cobra_gpu.slots import (
     Slot,
     column,
     counts_slot,
-    keys,
+    obs_columns,
     open_input,
     read_library,
 )
@@ -171,9 +171,7 @@ def _read_metadata(query: AnnData, model: Model, batch_key: Any, label_key: str 
         raise KeyError(
             f"The model preserves {listing(map(repr, lacking))}, so the query's obs needs that too."
         )
-    batches, covariates = (
-        {key: column(query.obs, key) for key in each} for each in (keys(batch_key), model.covariates)
-    )
+    batches, covariates = obs_columns(query, batch_key), obs_columns(query, model.covariates)
     labels = None if label_key is None else column(query.obs, label_key)
     one_batch = {"batch": np.zeros(query.n_obs, np.int8)}
     return Metadata.of(

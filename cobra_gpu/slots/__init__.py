@@ -1,6 +1,6 @@
 """The edge to AnnData: its matrices, columns and genes by name, and what a method writes back."""
 
-from cobra_gpu.slots.columns import column, keys, lookup, read_metadata
+from cobra_gpu.slots.columns import column, keys, lookup, obs_columns, read_metadata
 from cobra_gpu.slots.genes import GeneMask, GeneSet, masked_genes, named_as_spike_ins, select_genes
 from cobra_gpu.slots.measured import drawn_slots, measured_kind
 from cobra_gpu.slots.reading import Input, counts_slot, open_input, open_uncorrected, read_library
@@ -25,6 +25,7 @@ __all__ = [
     "masked_genes",
     "measured_kind",
     "named_as_spike_ins",
+    "obs_columns",
     "open_input",
     "open_uncorrected",
     "read_library",

@@ -46,6 +46,10 @@ def keys(names: str | Iterable[str] | None) -> list[str]:
     return [] if names is None else list(dict.fromkeys([names] if is_one else names))  # type: ignore[list-item]
 
 
+def obs_columns(adata: AnnData, names: str | Iterable[str] | None) -> dict[str, pd.Series]:
+    return {key: column(adata.obs, key) for key in keys(names)}
+
+
 def read_metadata(
     adata: AnnData,
     batch_key: str | Sequence[str],
@@ -53,9 +57,7 @@ def read_metadata(
     covariates: str | Sequence[str] | None = (),
     unlabeled: Collection[str] | None = None,
 ) -> Metadata:
-    """See `Metadata.of`."""
+    """The checked batches, labels and covariates that these columns of obs hold."""
     labels = None if label_key is None else column(adata.obs, label_key)
-    batches, preserved = (
-        {key: column(adata.obs, key) for key in keys(each)} for each in (batch_key, covariates)
-    )
+    batches, preserved = obs_columns(adata, batch_key), obs_columns(adata, covariates)
     return Metadata.of(adata.shape, batches, labels, preserved, unlabeled).require_groups()
