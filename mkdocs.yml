@@ -7,26 +7,26 @@ theme:
 
 nav:
   - index.md
-  - Start:
-      - laptop.md
+  - tutorial.md
+  - How to:
+      - counts.md
+      - differential-expression.md
+      - atlases.md
+      - evaluation.md
+      - large-data.md
       - rapids-singlecell.md
       - containers.md
-      - tutorial.md
       - migrating.md
   - Methods:
       - cobra.md
       - pseudo-cell-types.md
       - scpls.md
-      - evaluation.md
-      - differential-expression.md
-      - counts.md
-      - claims.md
+  - validation.md
+  - benchmarks.md
   - Reference:
       - api.md
       - command-line.md
-      - large-data.md
       - backends.md
-      - benchmarks.md
       - model-format.md
       - architecture.md
 
