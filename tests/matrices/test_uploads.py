@@ -82,3 +82,12 @@ def test_a_labelled_correction_of_data_on_the_gpu_waits_once():
     with software.counting() as tally:
         cg.correct(X, cells % 2, cells % 3, {"age": np.sqrt(cells)})
     assert tally["waits"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*clusters of one batch")
+def test_a_label_free_correction_waits_at_most_40_times():
+    adata = cg.datasets.atlas(300, 60, n_batches=3, n_types=3, density=0.3)
+    X = choice.cuda().asarray(adata.X.log1p().toarray())
+    with software.counting() as tally:
+        cg.correct(X, adata.obs["batch"])
+    assert 0 < tally["waits"] <= 40

@@ -18,6 +18,7 @@ from cobra_gpu.methods.soft.weights import BARRED, FLOOR, WIDTH, Clusters, compr
 MOST_CLUSTERS, MOST_UNKNOWNS = 40, 3_000  # the second counts clusters x terms
 WIDENING = 3, 2, 1.5, 1, 1, 1  # of the weights in each round: wide ones reach a type's other batches
 NARROW = 0.7  # for cells whose cluster has all the batches already
+DISTINCT = 1.5  # squared radii between two populations that count as two when batches are compared
 KMEANS_CELLS = 3_000
 START = 10.0  # an offset's prior variance along a component, over that along a direction outside
 
@@ -41,7 +42,7 @@ def cluster(
     def populations() -> NDArray[np.int64]:
         points, nearest = trial.rounds[-1].corrected(sample.scores, sample.batch)
         clusters = np.unique(nearest, return_inverse=True)[1]
-        return Merging.of(points, clusters).merged(1.0).group_of[clusters]
+        return Merging.of(points, clusters).merged(DISTINCT).group_of[clusters]
 
     family = families(sample, labels, populations)
     return _fit(sample, layout, family, max(count, least), rng) if family.any() else trial
@@ -99,9 +100,11 @@ def _loneliness(
     xp, weights = backend.xp, softmax(2 * logits, backend.xp)
     mass = sum_rows(weights, batch, len(shares), np.ones((logits.shape[0], 1)), backend)[:, 0, :]
     share = backend.asarray(shares[:, None])
-    lack = xp.clip(1 - (mass + 1) / (share * xp.sum(mass, axis=0) + 1), 0.0, 1.0) ** 2
+    lack = 1 - (mass + 1) / (share * xp.sum(mass, axis=0) + 1)
+    lack = xp.where(lack > 0, lack**2, 0.0)  # xp.clip would wait for a GPU
     lacking = xp.sum(lack * backend.asarray(shares[:, None] * allowed), axis=0) / (1 - share + 1e-9)
-    return xp.sum(weights * xp.take(xp.clip(lacking, 0.0, 1.0), batch, axis=0), axis=1, keepdims=True)
+    lacking = xp.take(xp.where(lacking < 1, lacking, 1.0), batch, axis=0)
+    return xp.sum(weights * lacking, axis=1, keepdims=True)
 
 
 def measure(

@@ -57,6 +57,13 @@ def sorted_types():
     return lost(*draw([[300, 0], [0, 300]], shape=0.3, offset=0))
 
 
+def sorted_types_with_subtypes():
+    X, _, batch, subtypes = draw([[200, 200], [200, 200]], offset=0, apart=0)
+    axes = np.stack([direction(3), 0.4 * direction(3) + 0.9 * direction(4)])
+    X += 2 * np.stack([direction(1), direction(2)])[batch] + axes[batch] * subtypes[:, None] / 2
+    return lost(X, X, batch, batch)
+
+
 def one_type_with_a_large_effect():
     return left(*draw([[300], [300]], shape=0.3, offset=1))
 
@@ -122,6 +129,7 @@ RULES = [  # a case, the error that parts right from wrong, and what switches th
     (a_type_in_one_batch, 0.25, effects, "OFFSET", (0.0, 0.0)),
     (time_windows, 0.1, populations, "BOUND", 1e9),
     (sorted_types, 0.1, clustering, "families", lambda sample, *_: 0 * sample.sizes),
+    (sorted_types_with_subtypes, 0.1, clustering, "DISTINCT", 0.0),
     (one_type_with_a_large_effect, 0.2, families, "_matches", lambda *_: False),
     (two_shared_types_with_a_large_effect, 0.1, families, "PRESENT", 1.0),
     (the_papers_first_simulation, 0.01, populations, "EQUAL_SHAPES", 2.0),
