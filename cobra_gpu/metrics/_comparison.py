@@ -14,7 +14,7 @@ from cobra_gpu.methods.normalization import Normalize, sample_values
 from cobra_gpu.methods.pca import pca
 from cobra_gpu.methods.settings import Seed, is_count
 from cobra_gpu.metrics._embedding import MAX_CELLS, sample
-from cobra_gpu.metrics._groups import Cells, Floats, Stage
+from cobra_gpu.metrics._groups import Floats, Positions, Stage
 from cobra_gpu.metrics._stages import Reader, scored_genes
 from cobra_gpu.metrics._tables import cell_type_table, score_table
 from cobra_gpu.metrics._verdict import Verdict, judge
@@ -137,7 +137,7 @@ def compare(
     )
 
 
-def _most_variable(matrix: Matrix, among: Cells | None = None) -> Cells:
+def _most_variable(matrix: Matrix, among: Positions | None = None) -> Positions:
     among = np.arange(matrix.shape[1]) if among is None else among
     sums, squares = (matrix.backend.to_host(matrix.group_sums(squared=s))[0, 0, among] for s in (False, True))
     return np.sort(among[np.argsort(sums**2 / matrix.shape[0] - squares, kind="stable")[:MAX_GENES]])

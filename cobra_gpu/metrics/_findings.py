@@ -6,7 +6,16 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from cobra_gpu.metrics._groups import APART, DISTINCT, SMALLEST, Cells, Floats, Stage, contacts, separations
+from cobra_gpu.metrics._groups import (
+    APART,
+    DISTINCT,
+    SMALLEST,
+    Floats,
+    Positions,
+    Stage,
+    contacts,
+    separations,
+)
 from cobra_gpu.metrics._populations import Populations
 
 Kind: TypeAlias = Literal["mixed", "own", "undecided", "unproven", "unmixed", "merged"]
@@ -27,7 +36,7 @@ MOST_COMPARED = 6
 @dataclass(frozen=True)
 class Finding:
     kind: Kind
-    others: Cells
+    others: Positions
     """The populations that it was mixed with, left apart from or merged with."""
 
 
@@ -158,7 +167,7 @@ class Examination:
         return chosen[np.argsort(-self._populations.sizes[chosen], kind="stable")][:MOST_COMPARED].tolist()
 
 
-def _overlaps(cell_type: NDArray[np.int64], groups: list[Cells]) -> Floats:
+def _overlaps(cell_type: NDArray[np.int64], groups: list[Positions]) -> Floats:
     """Groups x groups: how far their mixes of types agree, from 0 to 1. NaN where too few cells have a label."""
     counts = np.stack([np.bincount(cell_type[c] + 1, minlength=cell_type.max() + 2)[1:] for c in groups])
     totals = counts.sum(axis=1, keepdims=True)

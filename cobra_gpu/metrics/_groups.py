@@ -13,7 +13,7 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
-Cells: TypeAlias = NDArray[np.int64]
+Positions: TypeAlias = NDArray[np.int64]
 Floats: TypeAlias = NDArray[np.float64]
 
 NEIGHBOURS = 15
@@ -33,15 +33,15 @@ class Stage:
     points: Floats
 
     @cached_property
-    def nearest(self) -> Cells:
+    def nearest(self) -> Positions:
         return neighbours(self.points)
 
 
-def members_of(codes: NDArray[Any]) -> list[Cells]:
+def members_of(codes: NDArray[Any]) -> list[Positions]:
     return list(pd.Series(codes).groupby(codes).indices.values())
 
 
-def neighbours(points: Floats, count: int = NEIGHBOURS) -> Cells:
+def neighbours(points: Floats, count: int = NEIGHBOURS) -> Positions:
     """Cells x `count`: each cell's nearest others, or all the others where there are fewer."""
     if len(points) < 2:
         return np.empty((len(points), 0), np.int64)
@@ -49,7 +49,7 @@ def neighbours(points: Floats, count: int = NEIGHBOURS) -> Cells:
     return search.fit(points).kneighbors(return_distance=False)
 
 
-def contacts(nearest: Cells, groups: Sequence[Cells]) -> Floats:
+def contacts(nearest: Positions, groups: Sequence[Positions]) -> Floats:
     """Groups x groups: the links to neighbours between two groups, over the geometric mean of those within each.
 
     That is 0 for groups that are apart and about 1 for groups that are mixed, whatever their sizes. A link counts
@@ -64,7 +64,7 @@ def contacts(nearest: Cells, groups: Sequence[Cells]) -> Floats:
     return links / np.sqrt(np.outer(links.diagonal(), links.diagonal()))
 
 
-def separations(points: Floats, groups: Sequence[Cells]) -> Floats:
+def separations(points: Floats, groups: Sequence[Positions]) -> Floats:
     """Groups x groups: the distance between two means, less sampling noise, in standard deviations along it."""
     centres = np.stack([points[cells].mean(axis=0) for cells in groups])
     noise = np.array([points[cells].var(axis=0).sum() / (len(cells) - 1) for cells in groups])
@@ -76,14 +76,14 @@ def separations(points: Floats, groups: Sequence[Cells]) -> Floats:
     return np.sqrt(signal * squares / np.maximum((along + along.T) / 2, 1e-12 * squares**2 + 1e-300))
 
 
-def distinct_groups(points: Floats) -> list[Cells]:
+def distinct_groups(points: Floats) -> list[Positions]:
     """The branches of Ward's tree that are both far from each other and apart. Stray cells are left out."""
     if len(points) < 2 * SMALLEST:
         return [np.arange(len(points))] if len(points) >= SMALLEST else []
     nearest = neighbours(points, SMALLEST - 1)
-    branches: dict[int, list[Cells]] = {leaf: [np.array([leaf])] for leaf in range(len(points))}
+    branches: dict[int, list[Positions]] = {leaf: [np.array([leaf])] for leaf in range(len(points))}
 
-    def are_distinct(pair: list[Cells]) -> bool:
+    def are_distinct(pair: list[Positions]) -> bool:
         return bool(
             len(branches) < MOST_POPULATIONS
             and min(map(len, pair)) >= SMALLEST

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy.spatial.distance import cdist
 from sklearn.preprocessing import normalize
 
-from cobra_gpu.metrics._groups import Cells, Floats, distinct_groups, members_of
+from cobra_gpu.metrics._groups import Floats, Positions, distinct_groups, members_of
 
 FEWEST_CELLS, MOST_CELLS = 50, 300
 """For an estimate of co-expression."""
@@ -45,7 +45,7 @@ class Populations:
         """`values` are the uncorrected cells x genes, if there are any, and `points` their principal components."""
         self._values, self._points = values, points
         self.members = [c[part] for c in members_of(sample) for part in distinct_groups(points[c])]
-        self.first_cells: Cells = np.array([cells[0] for cells in self.members], np.int64)
+        self.first_cells: Positions = np.array([cells[0] for cells in self.members], np.int64)
         self.sample, self.sizes = sample[self.first_cells], np.array([len(c) for c in self.members], np.int64)
         self._centres = np.array([points[cells].mean(axis=0) for cells in self.members])
         self._covariance, self._components = cache(self._covariance_of), cache(self._components_of)
@@ -68,7 +68,7 @@ class Populations:
         ours, theirs, mutual = self._aligned(self.sample[p], self.sample[q])
         return self.position_among(p, q, ours[mutual], theirs[mutual])
 
-    def position_among(self, p: int, q: int, ours: Cells, theirs: Cells) -> float:
+    def position_among(self, p: int, q: int, ours: Positions, theirs: Positions) -> float:
         """The smaller of its two cosines, or NaN if none of these pairs of populations is without P and Q."""
         if not (others := (ours != p) & (theirs != q)).any():
             return np.nan
@@ -83,7 +83,7 @@ class Populations:
         bases = self._components(p), self._components(q)
         return min(_cosine(gap, basis @ (gap @ basis)) for basis in bases)
 
-    def _align(self, one: int, other: int) -> tuple[Cells, Cells, NDArray[np.bool_]]:
+    def _align(self, one: int, other: int) -> tuple[Positions, Positions, NDArray[np.bool_]]:
         """One sample's populations, the nearest of the other's to each, and whether that is mutual."""
         ours, theirs = np.flatnonzero(self.sample == one), np.flatnonzero(self.sample == other)
         offset = np.zeros(self._centres.shape[1])
@@ -94,7 +94,7 @@ class Populations:
             offset = np.subtract(*self._means(ours[mutual], theirs[nearest[mutual]]))
         return ours, theirs[nearest], mutual
 
-    def _means(self, ours: Cells, theirs: Cells) -> tuple[Floats, Floats]:
+    def _means(self, ours: Positions, theirs: Positions) -> tuple[Floats, Floats]:
         """Of paired populations, with the same weights on both sides, so that composition cancels."""
         weights = np.minimum(self.sizes[ours], self.sizes[theirs])
         return np.average(self._centres[ours], 0, weights), np.average(self._centres[theirs], 0, weights)

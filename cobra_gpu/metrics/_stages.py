@@ -9,7 +9,7 @@ from cobra_gpu.backend import Device
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.normalization import LARGEST_LOG, Library, Normalize, normalize
-from cobra_gpu.metrics._groups import Cells
+from cobra_gpu.metrics._groups import Positions
 from cobra_gpu.metrics.results import Result, find_slot
 from cobra_gpu.slots import COUNTS, RAW, Slot, lookup, open_input, open_uncorrected, read_library
 from cobra_gpu.slots.history import History
@@ -18,7 +18,7 @@ from cobra_gpu.slots.history import History
 class Reader:
     """Reads a sample of the rows, in one pass over each matrix, and takes the logarithm of counts."""
 
-    def __init__(self, adata: AnnData, cells: Cells, batch: Factor, device: Device) -> None:
+    def __init__(self, adata: AnnData, cells: Positions, batch: Factor, device: Device) -> None:
         self._adata, self._cells, self._batch, self._device = adata, cells, batch, device
 
     def after(self, result: Result) -> Matrix:
@@ -72,7 +72,7 @@ class Reader:
             return normalize(rows, self._batch.take(self._cells), request, library, logged=logged).values
 
 
-def scored_genes(adata: AnnData, result: Result) -> Cells:
+def scored_genes(adata: AnnData, result: Result) -> Positions:
     """The genes that a result speaks for: those of a PCA, or scPLS's targets."""
     if result.is_scpls and (key := f"{result.key}_role") in adata.var:
         return np.flatnonzero(np.asarray(adata.var[key]) == "target")

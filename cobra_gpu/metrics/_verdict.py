@@ -10,7 +10,7 @@ from cobra_gpu.methods.messages import listing
 from cobra_gpu.methods.metadata import cross
 from cobra_gpu.methods.pseudo.classifier import PSEUDO
 from cobra_gpu.metrics._findings import Examination
-from cobra_gpu.metrics._groups import SMALLEST, Cells, Stage, members_of
+from cobra_gpu.metrics._groups import SMALLEST, Positions, Stage, members_of
 from cobra_gpu.metrics._populations import Populations
 from cobra_gpu.metrics._tables import CONTROLS
 from cobra_gpu.metrics.labels import Labels, codes
@@ -96,7 +96,7 @@ def judge(
     return Verdict(outcome, summary, _details(table, has_batches=bool(labels.keys)), table, by_cell)
 
 
-def _without_slopes(stage: Stage, labels: Labels, cell_type: Cells) -> Stage:
+def _without_slopes(stage: Stage, labels: Labels, cell_type: Positions) -> Stage:
     """Remove what the numeric covariates explain in each type, since batches may differ along them."""
     points, slopes = stage.points.copy(), np.column_stack(labels.slopes)
     for cells in members_of(cell_type):
@@ -133,14 +133,14 @@ def _table(
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
-def _name(cell_type: Cells, levels: pd.Index) -> str:
+def _name(cell_type: Positions, levels: pd.Index) -> str:
     """The labels that a third of the labelled cells have, or else the commonest."""
     if not (counts := np.bincount(cell_type[cell_type >= 0], minlength=len(levels))).any():
         return ""
     return " and ".join(levels[counts >= min(counts.sum() / 3, counts.max())])
 
 
-def _markers(expression: pd.DataFrame, groups: list[Cells]) -> list[str]:
+def _markers(expression: pd.DataFrame, groups: list[Positions]) -> list[str]:
     """The genes that are highest in each group, against the mean of the groups."""
     means = np.stack([expression.to_numpy()[cells].mean(axis=0) for cells in groups])
     highest = np.argsort(means.mean(axis=0) - means, axis=1, kind="stable")[:, :MARKERS]

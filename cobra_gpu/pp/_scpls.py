@@ -16,9 +16,9 @@ from cobra_gpu.backend import Array, Device
 from cobra_gpu.methods.columns import Column
 from cobra_gpu.methods.messages import listing, warn
 from cobra_gpu.methods.scpls.correlation import Floats, spread
-from cobra_gpu.methods.scpls.fit import SOURCES, Model, fit, subtract
+from cobra_gpu.methods.scpls.fit import SOURCES, FactorModel, fit, subtract
 from cobra_gpu.methods.scpls.logarithm import Normalize, logarithm
-from cobra_gpu.methods.scpls.settings import Method, ScPLSSettings
+from cobra_gpu.methods.scpls.settings import Algorithm, ScPLSSettings
 from cobra_gpu.methods.settings import Seed, no_effect
 from cobra_gpu.slots import GeneSet, Output, Slot, named_as_spike_ins, open_input, select_genes
 
@@ -41,7 +41,7 @@ def scpls(
     key_added: str | None = None,
     keep_raw: bool = True,
     result_key: str = "scpls",
-    method: Method = "fast",
+    method: Algorithm = "fast",
     max_factors: int = ScPLSSettings.max_factors,
     chunk_size: int = ScPLSSettings.chunk_size,
     max_iter: int = ScPLSSettings.max_iter,
@@ -188,7 +188,7 @@ def _step(adata: AnnData, controls: set[str]) -> str:
 
 
 def _fields(
-    key: str, model: Model, scores: Floats, roles: _Roles, record: dict[str, Any]
+    key: str, model: FactorModel, scores: Floats, roles: _Roles, record: dict[str, Any]
 ) -> dict[str, dict[str, Any]]:
     loadings, shares = (
         spread(rows, roles.used, len(roles.controls.mask)) for rows in (model.loadings, model.shares())

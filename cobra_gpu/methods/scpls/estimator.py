@@ -11,8 +11,8 @@ from cobra_gpu.backend import Array, Device
 from cobra_gpu.matrices import Matrix, MatrixLike, open_matrix
 from cobra_gpu.matrices.side_by_side import SideBySide
 from cobra_gpu.methods.messages import warn
-from cobra_gpu.methods.scpls.fit import SOURCES, Model, fit, subtract
-from cobra_gpu.methods.scpls.settings import Method, ScPLSSettings
+from cobra_gpu.methods.scpls.fit import SOURCES, FactorModel, fit, subtract
+from cobra_gpu.methods.scpls.settings import Algorithm, ScPLSSettings
 from cobra_gpu.methods.settings import Estimator, Seed
 
 
@@ -83,7 +83,7 @@ class ScPLS(Estimator):
         n_confounders: int | None = None,
         n_factors: int | None = None,
         *,
-        method: Method = "fast",
+        method: Algorithm = "fast",
         max_factors: int = ScPLSSettings.max_factors,
         chunk_size: int = ScPLSSettings.chunk_size,
         max_iter: int = ScPLSSettings.max_iter,
@@ -92,7 +92,7 @@ class ScPLS(Estimator):
         rng: Seed = 0,
     ) -> None:
         self._store(locals())
-        self._model: Model | None = None
+        self._model: FactorModel | None = None
 
     def fit(self, targets: MatrixLike, controls: MatrixLike) -> Self:
         """Estimate the model, and set the attributes."""

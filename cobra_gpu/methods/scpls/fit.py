@@ -1,4 +1,4 @@
-"""Fit scPLS to a matrix: choose the numbers of factors that are not given, converge, and return a `Model`."""
+"""Fit scPLS to a matrix: choose the numbers of factors that are not given, converge, and return a `FactorModel`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ FEWEST_TARGETS = 10
 
 
 @dataclass(frozen=True)
-class Model:
+class FactorModel:
     """A fitted scPLS. Arrays are genes x factors, confounders first, and a constant gene's row is zero."""
 
     n_confounders: int
@@ -58,7 +58,7 @@ class Model:
         return values.backend.to_host(values.matmul(self.weights)) - self.offset
 
 
-def fit(values: Values, is_control: NDArray[np.bool_], settings: ScPLSSettings) -> tuple[Model, Floats]:
+def fit(values: Values, is_control: NDArray[np.bool_], settings: ScPLSSettings) -> tuple[FactorModel, Floats]:
     """Fit to the controls and, as targets, all other genes. Return the model and the cells' scores."""
     (n_cells, n_genes), rng = values.shape, np.random.default_rng(settings.rng)
     numbers = int(settings.n_confounders or 0), int(settings.n_factors or 0)
@@ -82,7 +82,7 @@ def fit(values: Values, is_control: NDArray[np.bool_], settings: ScPLSSettings) 
     rotation = _canonical_rotation(parameters.loadings, parameters.n_confounders)
     weights = spread(posterior.weights @ rotation / deviations[:, None], fitted, n_genes)
     log_scale = n_cells * float(np.log(deviations).sum())  # the Jacobian of standardising
-    model = Model(
+    model = FactorModel(
         n_confounders=parameters.n_confounders,
         loadings=spread(parameters.loadings @ rotation * deviations[:, None], fitted, n_genes),
         noise=spread(parameters.noise * deviations**2, fitted, n_genes),
@@ -146,7 +146,9 @@ def _fit_from_start(
     return converge(passes, settings.max_iter, tol=settings.tol)
 
 
-def _with_rare_genes(model: Model, values: Values, genes: Genes, scores: Floats, covariance: Floats) -> Model:
+def _with_rare_genes(
+    model: FactorModel, values: Values, genes: Genes, scores: Floats, covariance: Floats
+) -> FactorModel:
     """Give the genes that were left out of the fit their loadings, by one M step on the cells' scores."""
     if not (rare := (genes.deviations > 0) & (model.noise == 0)).any():
         return model

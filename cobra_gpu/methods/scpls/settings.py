@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 from cobra_gpu.methods.settings import Settings, is_count, no_effect, require_choice
 
-Method: TypeAlias = Literal["fast", "em", "chunks", "pca"]
+Algorithm: TypeAlias = Literal["fast", "em", "chunks", "pca"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,7 +16,7 @@ class ScPLSSettings(Settings):
 
     n_confounders: int | None = None
     n_factors: int | None = None
-    method: Method = "fast"
+    method: Algorithm = "fast"
     max_factors: int = 50
     chunk_size: int = 500
     max_iter: int = 1000
@@ -30,7 +30,7 @@ class ScPLSSettings(Settings):
                 raise ValueError(f"{name}= must be a whole number of at least {least}, not {value!r}.")
         if not (isinstance(self.tol, Real) and 0 <= self.tol < math.inf):
             raise ValueError(f"tol= must be a number of at least 0, not {self.tol!r}.")
-        require_choice("method", self.method, Method)
+        require_choice("method", self.method, Algorithm)
         if self.method == "pca" and self.n_factors:
             raise ValueError(f"method='pca' has no biological factors, but n_factors={self.n_factors}.")
 

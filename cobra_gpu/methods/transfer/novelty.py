@@ -23,7 +23,7 @@ WIDTH = 0.12  # of the soft weights, in squared distances between points of leng
 
 
 @dataclass(frozen=True)
-class Populations:
+class QueryClusters:
     """Soft clusters of a query, in its own principal components."""
 
     loadings: NDArray[np.float64]

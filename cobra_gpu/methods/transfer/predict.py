@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.pseudo.space import sample_cells
 from cobra_gpu.methods.transfer.atlas import Atlas
-from cobra_gpu.methods.transfer.novelty import Populations, novelty_terms
+from cobra_gpu.methods.transfer.novelty import QueryClusters, novelty_terms
 from cobra_gpu.methods.transfer.placing import Placement
 
 TILE_CELLS = 4096
@@ -44,7 +44,7 @@ def predict(values: Matrix, batch: NDArray[np.int64], atlas: Atlas, rng: np.rand
     shifts -= np.average(atlas.profiles, axis=0, weights=atlas.sizes)
     outside = np.maximum(np.sum(shifts**2, axis=1) - np.sum((shifts @ atlas.loadings) ** 2, axis=1), 0)
     with backend.iterating():
-        populations = Populations.of(sample, rng)
+        populations = QueryClusters.of(sample, rng)
         scores = chosen.matmul(np.hstack([atlas.loadings, populations.loadings]))
         values.require_finite(scores)
         scores, own_scores = np.hsplit(backend.to_host(scores), [split])
