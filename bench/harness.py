@@ -2,6 +2,7 @@
 
 import gc
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -39,6 +40,14 @@ def best_of(function: Callable[[], Any], repeats: int = 3, *, warm_up: bool = Tr
         times.append(time.perf_counter() - start)
         del result
     return min(times[warm_up:])
+
+
+def peak_bytes(function: Callable[[], Any]) -> int:
+    tracemalloc.start()  # it sees NumPy's buffers, and the kernels allocate nothing
+    function()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
 
 
 def on_card(backend: Any, function: Callable[[], Any], repeats: int = 3) -> float:

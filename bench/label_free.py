@@ -1,11 +1,12 @@
-"""COBRA without labels against PCA and Harmony, and as the cells and the genes grow.
+"""COBRA without labels against PCA and Harmony, and as the batches, cells and genes grow.
 
-python -m bench.label_free [peer] [cells] [genes]
+python -m bench.label_free [peer] [batches] [cells] [genes]
 """
 
 import argparse
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import anndata as ad
@@ -13,7 +14,7 @@ import numpy as np
 import scipy.sparse as sp
 
 import cobra_gpu as cg
-from bench.harness import Row, best_of, counts, on_card, show
+from bench.harness import Row, best_of, counts, on_card, peak_bytes, show
 
 
 def peer() -> Iterator[Row]:
@@ -30,12 +31,22 @@ def peer() -> Iterator[Row]:
 
     against = "`sc.pp.pca` and Harmony", best_of(harmony, 2, warm_up=False)
     yield Row(
-        "`correct`, 100,000 x 2,000", best_of(lambda: cg.correct(logs.X, logs.obs["batch"])), *against, 0.5
+        "`correct`, 100,000 x 2,000", best_of(lambda: cg.correct(logs.X, logs.obs["batch"])), *against, 0.1
     )
     yield Row(
-        "`pp.cobra`, from counts", best_of(lambda: cg.pp.cobra(adata, "batch", inplace=False)), *against, 0.5
+        "`pp.cobra`, from counts", best_of(lambda: cg.pp.cobra(adata, "batch", inplace=False)), *against, 0.1
     )
     yield Row('The labels alone, `flavor="paper"`', _labels(adata, 1, flavor="paper"))
+
+
+def batches() -> Iterator[Row]:
+    seconds, peaks = {}, {}
+    for count in (8, 500):
+        adata = counts(100_000, 2_000, n_batches=count)
+        call = partial(cg.correct, adata.X.log1p(), adata.obs["batch"])
+        seconds[count], peaks[count] = best_of(call), round(peak_bytes(call) / (4 * np.prod(adata.shape)), 2)
+    yield Row("`correct`, 500 batches", seconds[500], "8 batches", seconds[8], 2)
+    print(f"Peak memory above the input by the number of batches, in results (goal 1.25): {peaks}")
 
 
 def cells() -> Iterator[Row]:
@@ -76,7 +87,7 @@ def _labels(adata: ad.AnnData, repeats: int = 3, **options: Any) -> float:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (peer, cells, genes)}
+    parts = {part.__name__: part for part in (peer, batches, cells, genes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     warnings.simplefilter("ignore")

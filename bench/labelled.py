@@ -1,7 +1,6 @@
 """COBRA with known cell types, against a copy of its result and against ComBat."""
 
 import argparse
-import tracemalloc
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +9,7 @@ import anndata as ad
 import numpy as np
 
 import cobra_gpu as cg
-from bench.harness import Row, best_of, counts, on_card, show
+from bench.harness import Row, best_of, counts, on_card, peak_bytes, show
 from cobra_gpu.backend import cpu
 from cobra_gpu.matrices import open_matrix
 
@@ -48,14 +47,6 @@ def host(combat: bool) -> Iterator[Row]:
     }
     peaks = {name: round(peak_bytes(call) / dense.nbytes, 3) for name, call in calls.items()}
     print(f"\nPeak memory above the input, in results (goal 1.1, or 1.25 with raw): {peaks}")
-
-
-def peak_bytes(function: Any) -> int:
-    tracemalloc.start()  # it sees NumPy's buffers, and the kernels allocate nothing
-    function()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def card(backend: Any, scale: float) -> Iterator[Row]:
