@@ -1,7 +1,7 @@
 """The CPU backend: NumPy arrays, and numba kernels over one run of rows per thread."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from itertools import accumulate, chain
 from typing import Any
@@ -87,17 +87,21 @@ class Cpu(Backend):
     def add_sums(self, block: Block, groups: Array, weights: Weights, squared: bool, out: Array) -> None:
         weights, columns = entries(weights)
         order = _by_table_row(groups, weights, columns, out.shape)
+        suits_blas = columns is None and products.suits_blas(block, out)
 
         def piece(start: int, stop: int) -> tuple[Array, Array]:
             spare = np.zeros(out.shape[1:])
             rest = order[start:stop], groups, weights, columns, squared, spare, out
             if isinstance(block, Csr):
                 kernels.add_sparse_sums(*self.stored(block), *rest)
+            elif suits_blas and not squared:
+                products.add_sums(block, order[start:stop], groups, weights, spare, out)
             else:
                 kernels.add_dense_sums(block, *rest)
             return groups[order[start]], spare
 
-        spares = in_pieces(piece, len(order), _n_values(block) * weights.shape[1])
+        with quiet_blas() if suits_blas else nullcontext():
+            spares = in_pieces(piece, len(order), _n_values(block) * weights.shape[1])
 
         def add(start: int, stop: int) -> None:
             for group, spare in spares:
@@ -157,6 +161,9 @@ class Cpu(Backend):
 
     def subtract(self, block: Block, groups: Array, weights: Weights, table: Array, out: Array) -> None:
         weights, columns = entries(weights)
+        if columns is None and products.suits_blas(block, table):
+            products.subtract(block, groups, weights, table, out)
+            return
         stored, cached = self.stored(block), table.nbytes <= CACHED_TABLE
         order = np.arange(len(out)) if cached else _by_table_row(groups, weights, columns, table.shape)
 

@@ -1,18 +1,21 @@
-"""The CPU's products that BLAS's plain ones do not cover: those with thin blocks, and a covariance in place."""
+"""The CPU's products that one BLAS call does not cover: with thin blocks, by group, and a covariance in place."""
 
 import ctypes
+from collections.abc import Iterator
 from functools import cache, partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numba.extending import get_cython_function_address
 
-from cobra_gpu.backend.blocks import Array, Csr
+from cobra_gpu.backend.blocks import Array, Block, Csr
 from cobra_gpu.backend.cpu_kernels import kernel
 from cobra_gpu.backend.intrinsics import NARROW, WIDE, add_narrow_rows, add_wide_rows
-from cobra_gpu.backend.threads import in_pieces, piece_count
+from cobra_gpu.backend.threads import in_pieces, piece_count, quiet_blas
 
 COMMON = 0.04  # from this share of cells on, a gene is quicker multiplied as a dense column
+MANY_WEIGHTS, SHORT_ROW, RUN_CELLS = 16, 128, 1024
 TILE_ENTRIES, MOST_TILE_CELLS = 1 << 19, 2048  # a strip of so many cells stays in the second-level cache
 
 
@@ -54,6 +57,39 @@ def add_rmatmul(values: Array, genes: Array, offsets: Array, right: Array, out: 
             total, value = out[np.uint32(where[j])], row[j]
             for k in range(factors.size):
                 total[k] += value * factors[k]
+
+
+def suits_blas(block: Block, table: Array) -> bool:
+    """Whether each group's weighted sums are a matrix product of some size: of many weights and short dense rows."""
+    n_groups, n_weights, n_columns = table.shape
+    is_small = not isinstance(block, Csr) and block.dtype == np.float64 and n_columns <= SHORT_ROW
+    return is_small and n_weights >= MANY_WEIGHTS and block.shape[0] >= n_groups * MANY_WEIGHTS
+
+
+def add_sums(rows: Array, cells: Array, groups: Array, weights: Array, spare: Array, out: Array) -> None:
+    """As `cpu_kernels.add_dense_sums`."""
+    for group, run in _runs(cells, groups):
+        total = spare if group == groups[cells[0]] else out[group]
+        total += weights.take(run, axis=0).T @ rows.take(run, axis=0)
+
+
+def subtract(rows: Array, groups: Array, weights: Array, table: Array, out: Array) -> None:
+    cells = np.argsort(groups.astype(np.min_scalar_type(len(table))), kind="stable")
+
+    def piece(start: int, stop: int) -> None:
+        for group, run in _runs(cells[start:stop], groups):
+            out[run] = rows.take(run, axis=0) - weights.take(run, axis=0) @ table[group]
+
+    with quiet_blas():
+        in_pieces(piece, len(cells), out.size)
+
+
+def _runs(cells: Array, groups: Array) -> Iterator[tuple[int, Array]]:
+    """Cut cells that are sorted by group into runs of one group, short enough for the cache."""
+    ordered = groups[cells]
+    cuts = np.union1d(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, np.arange(0, len(cells), RUN_CELLS))
+    for start, stop in pairwise([*cuts.tolist(), len(cells)]):
+        yield ordered[start], cells[start:stop]
 
 
 def add_half_gram(block: Csr, out: Array) -> None:

@@ -12,18 +12,6 @@ from numpy.typing import NDArray
 from cobra_gpu.methods.columns import Column, Factor, Slope, as_series, as_text, covariate, on_host, renumber
 from cobra_gpu.methods.messages import listing, logger, warn
 
-__all__ = [
-    "UNLABELED",
-    "Column",
-    "Columns",
-    "Factor",
-    "Metadata",
-    "Slope",
-    "combinations",
-    "cross",
-    "on_host",
-]
-
 Columns: TypeAlias = pd.DataFrame | Mapping[str, Column] | pd.Series
 """Named columns with a value for each cell."""
 

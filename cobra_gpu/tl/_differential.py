@@ -10,11 +10,12 @@ from anndata import AnnData
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Device
+from cobra_gpu.methods.columns import Column, Factor
 from cobra_gpu.methods.counts.marks import has_marks
 from cobra_gpu.methods.differential.comparisons import Grouping
 from cobra_gpu.methods.differential.pipeline import Measurements, Tested, TestSettings, compare
 from cobra_gpu.methods.messages import listing, logger, warn
-from cobra_gpu.methods.metadata import Column, Factor, Metadata
+from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.normalization import normalize
 from cobra_gpu.methods.settings import no_effect
 from cobra_gpu.slots import annotate, column, counts_slot, keys, measured_kind, read_library

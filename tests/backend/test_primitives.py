@@ -70,6 +70,17 @@ def test_subtract(case):
     case.check(out, case.values - np.einsum("ik,ikg->ig", case.weights, table[case.groups]))
 
 
+def test_many_weights_on_short_rows(tier):
+    """On the CPU these are matrix products by group, in runs of cells."""
+    case = Case(tier, (14_000 if tier.name == "cpu" else 100, 40), False, "float64")
+    weights, table = case.rng.normal(size=(len(case.groups), 17)), case.rng.normal(size=(5, 17, 40))
+    groups, on_device, sums, effects = case.on_device(case.groups, weights, table.copy(), table)
+    tier.add_sums(case.block, groups, on_device, False, sums)
+    case.check(sums, table + np.einsum("is,ik,ig->skg", np.eye(5)[case.groups], weights, case.values))
+    tier.subtract(case.block, groups, on_device, effects, case.block)
+    case.check(case.block, case.values - np.einsum("ik,ikg->ig", weights, table[case.groups]))
+
+
 def test_sparse_weights(case):
     (n_cells, n_genes), width = case.values.shape, 7
     columns = case.rng.integers(width, size=(n_cells, 6), dtype=np.int32)

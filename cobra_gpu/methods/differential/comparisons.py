@@ -8,9 +8,10 @@ import numpy as np
 from natsort import index_natsorted
 from numpy.typing import NDArray
 
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.differential import cells, samples
 from cobra_gpu.methods.messages import listing
-from cobra_gpu.methods.metadata import Factor, cross
+from cobra_gpu.methods.metadata import cross
 from cobra_gpu.methods.summing import summing
 
 REST = "rest"

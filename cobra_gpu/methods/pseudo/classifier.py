@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 from cobra_gpu.backend import Array, Backend
 from cobra_gpu.backend.kmeans import nearest_centre
 from cobra_gpu.matrices import Matrix
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.messages import listing
-from cobra_gpu.methods.metadata import Factor, Metadata, combinations
+from cobra_gpu.methods.metadata import Metadata, combinations
 from cobra_gpu.methods.pseudo.space import Space
 from cobra_gpu.methods.pseudo.tables import cross_counts, means_by, minus, scatters_by
 

@@ -7,8 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend
+from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.messages import listing
-from cobra_gpu.methods.metadata import Factor, Metadata
+from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pseudo.classifier import Classifier, as_factor
 from cobra_gpu.methods.pseudo.tables import cross_counts, means_by, minus
 

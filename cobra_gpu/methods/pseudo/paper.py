@@ -13,7 +13,8 @@ from cobra_gpu.matrices import Matrix, in_memory
 from cobra_gpu.methods.cobra.design import Design
 from cobra_gpu.methods.cobra.effects import solve, stratum_means
 from cobra_gpu.methods.cobra.settings import CobraSettings
-from cobra_gpu.methods.metadata import Factor, Metadata
+from cobra_gpu.methods.columns import Factor
+from cobra_gpu.methods.metadata import Metadata
 from cobra_gpu.methods.pseudo import space
 from cobra_gpu.methods.pseudo.classifier import Classifier, grouping
 from cobra_gpu.methods.pseudo.estimate import HISTORY, Estimate, bic, unshared_notes
