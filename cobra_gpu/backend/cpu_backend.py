@@ -20,7 +20,7 @@ from cobra_gpu.backend.host_memory import free_host_bytes
 from cobra_gpu.backend.interface import SQUARE_TILE_CELLS, Backend
 from cobra_gpu.backend.threads import add_up, free_threads, in_pieces, quiet_blas
 
-CACHED_TABLE = 1 << 19  # bytes. The cells that share rows of a larger table are visited together
+CACHED_TABLE = 1 << 23  # bytes x weights per cell. Beyond it, cells that share its rows are visited together
 REDRAWN_VALUES = 1 << 20  # per thread and wave
 THREAD_VALUES = 3 << 19  # of a block
 FEW_VECTORS = 8  # for one in so many of the eigenvectors, LAPACK's partial solver is the quicker
@@ -164,7 +164,7 @@ class Cpu(Backend):
         if columns is None and products.suits_blas(block, table):
             products.subtract(block, groups, weights, table, out)
             return
-        stored, cached = self.stored(block), table.nbytes <= CACHED_TABLE
+        stored, cached = self.stored(block), table.nbytes * weights.shape[1] <= CACHED_TABLE
         order = np.arange(len(out)) if cached else _by_table_row(groups, weights, columns, table.shape)
 
         def piece(start: int, stop: int) -> None:
