@@ -23,6 +23,7 @@ from cobra_gpu.methods.soft.regression import Regression, subtract_by_cluster, s
 # Each pair is that multiple and the prior's largest value. An interaction inside may be a difference between types.
 OFFSET, INSIDE, OUTSIDE = (30.0, 10.0), (4.0, 0.5), (300.0, 2.0)
 OWN = 0.05  # the part of an interaction that a cluster shares with no other
+PARTS = 16  # of a sum over batches: a fixed number, so that the thread count does not change the rounding
 
 
 @dataclass(frozen=True)
@@ -139,12 +140,23 @@ class Solver:
             rows = xp.reshape(table, (len(minor), -1))
             table = sum_rows(rows, self._major, n_levels, np.ones((len(minor), 1)), backend)
             table = xp.reshape(table, (n_levels, count, n_columns))
-        for run in runs(table, backend):
-            right -= sum_by_cluster(shrinkage[run, ...] @ table[run, ...], self._totals[run], backend)
+
+        every = runs(table, backend)
+
+        def shrunken_sums(part: int) -> Array:
+            return sum(
+                sum_by_cluster(shrinkage[run, ...] @ table[run, ...], self._totals[run], backend)
+                for run in every[part::PARTS]
+            )
+
+        right -= sum(backend.each(shrunken_sums, range(min(PARTS, len(every)))))
         shared = xp.reshape(backend.asarray(self._inverse) @ xp.reshape(right, (-1, n_columns)), right.shape)
         subtract_by_cluster(table, self._totals, shared, backend)
-        for run in runs(table, backend):
+
+        def shrink(run: slice) -> None:
             table[run, ...] = shrinkage[run, ...] @ table[run, ...]
+
+        backend.each(shrink, every)
         if n_minor:
             table = xp.take(table, backend.asarray(self._major), axis=0)
             subtract_by_cluster(table, -minor, shared[:, -n_minor:, :], backend)
@@ -171,12 +183,15 @@ def gene_effects(
     if frame.n_inside:
         wanted = wanted if shield is None else (np.swapaxes(wanted, 0, 1) @ shield).swapaxes(0, 1)
         change, loadings = backend.asarray(wanted - surplus), backend.asarray(frame.inside(table.shape[2]).T)
-        for run in runs(table, backend):
+
+        def add(run: slice) -> None:
             table[run, ...] += change[run, ...] @ loadings
+
+        backend.each(add, runs(table, backend))
     return table
 
 
 def runs(table: Array, backend: Backend) -> list[slice]:
     """The table's batches, a few at a time, so that temporaries stay small."""
-    n_batches, height = table.shape[0], max(1, 4 * backend.tile_values // (table.shape[1] * table.shape[2]))
+    n_batches, height = table.shape[0], max(1, backend.tile_values // (table.shape[1] * table.shape[2]))
     return [slice(start, min(start + height, n_batches)) for start in range(0, n_batches, height)]
