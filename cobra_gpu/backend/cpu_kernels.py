@@ -85,7 +85,7 @@ def add_dense_sums(
             queued[column, lengths[column]], factors[column, lengths[column]] = cell, weights[cell, k]
             lengths[column] += 1
             if lengths[column] == 4:
-                _add_rows(rows, queued[column], factors[column], 4, squared, sums[column])
+                _add_rows(rows, queued[column], factors[column], lengths[column], squared, sums[column])
                 lengths[column] = 0
         if i + 1 == cells.size or groups[cells[i + 1]] != group:
             for column in range(width):
