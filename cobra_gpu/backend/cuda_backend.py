@@ -91,24 +91,24 @@ class Cuda(Backend):
         cupy.cuda.get_current_stream().synchronize()
 
     def add_sums(self, block: Block, groups: Array, weights: Weights, squared: bool, out: Array) -> None:
-        weights, columns = entries(weights)
-        (n_cells, n_genes), width = block.shape, out.shape[1]
+        xp, (weights, columns), n_genes = self.xp, entries(weights), block.shape[1]
+        per_cell = 1 if columns is None else columns.shape[1]
+        if columns is not None:  # each entry then counts as a cell, and each column of a group as a group
+            groups, weights = (groups[:, None] * out.shape[1] + columns).ravel(), weights.reshape(-1, 1)
+        n_cells, width = weights.shape
         gene_tiles = 1 if isinstance(block, Csr) else ceil(n_genes / THREADS)
-        wanted = max(1, min(THREAD_BLOCKS // gene_tiles, SPARE_VALUES // (width * n_genes)))
+        wanted = max(1, min(THREAD_BLOCKS // (gene_tiles * width), SPARE_VALUES // (width * n_genes)))
         segment = max(SHORTEST_SEGMENT, ceil(n_cells / wanted))
         n_segments = ceil(n_cells / segment)
 
-        cells = self.xp.argsort(groups, stable=True)
-        sorted_groups = self.xp.take(groups, cells)
-        spare = self.zeros((n_segments, width, n_genes))
-        order, rest = (cells, sorted_groups, weights), (n_cells, n_genes, width, segment, squared, spare, out)
-        listed = *order, columns, weights.shape[1], *rest
+        order = xp.argsort(groups, stable=True)
+        sorted_groups, spare = xp.take(groups, order), self.zeros((n_segments, width, n_genes))
+        cells = order // per_cell, sorted_groups, xp.take(weights, order, axis=0)
+        rest = *cells, n_cells, n_genes, width, segment, squared, spare, out
         if isinstance(block, Csr):
-            self._launch("add_sparse_sums", block, (n_segments,), *self.stored(block), *listed)
-        elif columns is None:
-            self._launch("add_dense_sums", block, (gene_tiles, n_segments), block, *order, *rest)
+            self._launch("add_sparse_sums", block, (1, n_segments, width), *self.stored(block), *rest)
         else:
-            self._launch("add_dense_sums_by_column", block, (gene_tiles, n_segments), block, *listed)
+            self._launch("add_dense_sums", block, (gene_tiles, n_segments, width), block, *rest)
         size = width * n_genes
         grid = (ceil(size / THREADS),)
         self._launch("add_spares", block, grid, spare, sorted_groups, n_segments, segment, size, out)

@@ -10,77 +10,60 @@ typedef long long i64;
 #define AHEAD 8      // loads that a thread issues before it uses the first, to hide memory latency
 #define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 8)  // room for 64 registers: no spills
 
-// Both sum kernels walk `cells`, which is sorted by group, in segments of `segment` cells. A segment's first
-// group may be the previous segment's last, so it goes to `spare`, which add_spares then adds in order.
+// Both sum kernels walk `cells`, which is sorted by group as `weights` is, in segments of `segment` cells. A segment's
+// first group may be the previous segment's last, so it goes to `spare`, which add_spares then adds in order.
 
-// One thread per segment and gene.
+// One thread per gene, segment and weight. What is known of the cells is staged, so that only the values are waited for.
 KERNEL add_dense_sums(const VALUE* values, const i64* cells, const i64* sorted_groups, const double* weights,
-                      i64 n_cells, i64 n_genes, i64 n_weights, i64 segment, i64 squared, double* spare,
-                      double* out) {
-    const i64 gene = (i64)blockIdx.x * THREADS + threadIdx.x;
-    if (gene >= n_genes) return;
+                      i64 n_cells, i64 n_genes, i64 width, i64 segment, i64 squared, double* spare, double* out) {
+    __shared__ i64 row_of[THREADS], group_of[THREADS];
+    __shared__ double weight_of[THREADS];
+    const i64 gene = (i64)blockIdx.x * THREADS + threadIdx.x, k = blockIdx.z;
     const i64 start = blockIdx.y * segment, stop = start + segment < n_cells ? start + segment : n_cells;
-    for (i64 k = 0; k < n_weights; k++) {
-        i64 group = sorted_groups[start];
-        double* target = spare + (blockIdx.y * n_weights + k) * n_genes + gene;
-        double total = 0;
-        for (i64 first = start; first < stop; first += AHEAD) {
+    i64 group = sorted_groups[start];
+    double* target = spare + (blockIdx.y * width + k) * n_genes;
+    double total = 0;
+    for (i64 staged = start; staged < stop; staged += THREADS) {
+        const int count = stop - staged < THREADS ? stop - staged : THREADS;
+        const i64 i = threadIdx.x < count ? staged + threadIdx.x : stop - 1;
+        __syncthreads();  // the last cells have been read
+        row_of[threadIdx.x] = cells[i] * n_genes, group_of[threadIdx.x] = sorted_groups[i];
+        weight_of[threadIdx.x] = weights[i * width + k];
+        __syncthreads();  // and the next have been written
+        for (int first = 0; first < count && gene < n_genes; first += AHEAD) {
             VALUE loaded[AHEAD];
 #pragma unroll
-            for (int a = 0; a < AHEAD; a++)
-                loaded[a] = first + a < stop ? values[cells[first + a] * n_genes + gene] : 0;
+            for (int a = 0; a < AHEAD; a++) loaded[a] = first + a < count ? values[row_of[first + a] + gene] : 0;
 #pragma unroll
             for (int a = 0; a < AHEAD; a++) {
-                if (first + a >= stop) break;
-                if (sorted_groups[first + a] != group) {
-                    *target += total;
+                if (group_of[first + a] != group) {
+                    target[gene] += total;
                     total = 0;
-                    group = sorted_groups[first + a];
-                    target = out + (group * n_weights + k) * n_genes + gene;
+                    group = group_of[first + a];
+                    target = out + (group * width + k) * n_genes;
                 }
                 const double value = loaded[a];
-                total += weights[cells[first + a] * n_weights + k] * value * (squared ? value : 1.0);
+                total += weight_of[first + a] * value * (squared ? value : 1.0);
             }
         }
-        *target += total;
     }
+    if (gene < n_genes) target[gene] += total;
 }
 
-// The same for sparse weights: each of a cell's `n_weights` goes to one of `width` columns.
-KERNEL add_dense_sums_by_column(const VALUE* values, const i64* cells, const i64* sorted_groups,
-                                const double* weights, const int* columns, i64 n_weights, i64 n_cells,
-                                i64 n_genes, i64 width, i64 segment, i64 squared, double* spare, double* out) {
-    const i64 gene = (i64)blockIdx.x * THREADS + threadIdx.x;
-    if (gene >= n_genes) return;
+// One thread block per segment and weight, its threads across a row's entries.
+KERNEL add_sparse_sums(const VALUE* values, const int* genes, const i64* offsets, const i64* cells,
+                       const i64* sorted_groups, const double* weights, i64 n_cells, i64 n_genes, i64 width,
+                       i64 segment, i64 squared, double* spare, double* out) {
     const i64 start = blockIdx.y * segment, stop = start + segment < n_cells ? start + segment : n_cells;
     for (i64 i = start; i < stop; i++) {
-        const i64 cell = cells[i], group = sorted_groups[i];
-        double* sums = group == sorted_groups[start] ? spare + blockIdx.y * width * n_genes
-                                                     : out + group * width * n_genes;
-        const double value = values[cell * n_genes + gene];
-        for (i64 k = cell * n_weights; k < (cell + 1) * n_weights; k++)
-            if (weights[k] != 0) sums[columns[k] * n_genes + gene] += weights[k] * value * (squared ? value : 1.0);
-    }
-}
-
-// One thread block per segment, its threads across a row's entries. `columns` is null for dense weights.
-KERNEL add_sparse_sums(const VALUE* values, const int* genes, const i64* offsets, const i64* cells,
-                       const i64* sorted_groups, const double* weights, const int* columns, i64 n_weights,
-                       i64 n_cells, i64 n_genes, i64 width, i64 segment, i64 squared, double* spare,
-                       double* out) {
-    const i64 start = blockIdx.x * segment, stop = start + segment < n_cells ? start + segment : n_cells;
-    for (i64 i = start; i < stop; i++) {
-        const i64 cell = cells[i], group = sorted_groups[i];
-        double* sums = group == sorted_groups[start] ? spare + blockIdx.x * width * n_genes
-                                                     : out + group * width * n_genes;
-        for (i64 k = 0; k < n_weights; k++) {
-            const double weight = weights[cell * n_weights + k];
-            if (columns && weight == 0) continue;
-            double* total = sums + (columns ? columns[cell * n_weights + k] : k) * n_genes;
-            for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS) {
-                const double value = values[j];
-                total[genes[j]] += weight * value * (squared ? value : 1.0);
-            }
+        const i64 group = sorted_groups[i], last = offsets[cells[i] + 1];
+        const double weight = weights[i * width + blockIdx.z];
+        double* total = group == sorted_groups[start] ? spare + blockIdx.y * width * n_genes
+                                                      : out + group * width * n_genes;
+        total += blockIdx.z * n_genes;
+        for (i64 j = offsets[cells[i]] + threadIdx.x; j < last; j += THREADS) {
+            const double value = values[j];
+            total[genes[j]] += weight * value * (squared ? value : 1.0);
         }
         __syncthreads();  // in the next row, another thread may hold the same gene
     }
@@ -93,53 +76,64 @@ KERNEL add_spares(const double* spare, const i64* sorted_groups, i64 n_segments,
     if (column >= width) return;
     i64 group = sorted_groups[0];
     double total = 0;
-    for (i64 s = 0; s < n_segments; s++) {
-        if (sorted_groups[s * segment] != group) {
-            out[group * width + column] += total;
-            total = 0;
-            group = sorted_groups[s * segment];
+    for (i64 first = 0; first < n_segments; first += AHEAD) {
+        double loaded[AHEAD];
+        i64 groups[AHEAD];
+#pragma unroll
+        for (int a = 0; a < AHEAD; a++) {
+            const i64 s = first + a < n_segments ? first + a : n_segments - 1;
+            loaded[a] = s == first + a ? spare[s * width + column] : 0, groups[a] = sorted_groups[s * segment];
         }
-        total += spare[s * width + column];
+#pragma unroll
+        for (int a = 0; a < AHEAD; a++) {
+            if (groups[a] != group) {
+                out[group * width + column] += total;
+                total = 0;
+                group = groups[a];
+            }
+            total += loaded[a];
+        }
     }
     out[group * width + column] += total;
 }
 
 // The kernels below run one thread block per cell.
 
-__device__ inline double effect(const double* weights, const int* columns, const double* effects, i64 n_weights,
-                                i64 n_genes, i64 gene) {
-    double total = 0;
-#pragma unroll 1
-    for (i64 k = 0; k < n_weights; k++)
-        if (!columns || weights[k] != 0) total += weights[k] * effects[(columns ? columns[k] : k) * n_genes + gene];
-    return total;
-}
-
+// `columns` is null for dense weights.
 KERNEL subtract(const VALUE* values, const int* genes, const i64* offsets, const i64* groups,
-                const double* weights, const int* columns, const double* table, i64 n_genes, i64 n_weights,
-                i64 width, i64 sparse, VALUE* out) {
+                const double* weights, const int* columns, const double* table, int n_genes, int n_weights,
+                i64 width, int sparse, VALUE* out) {
     const i64 cell = blockIdx.x;
     weights += cell * n_weights;
     if (columns) columns += cell * n_weights;
     const double* effects = table + groups[cell] * width * n_genes;
     VALUE* result = out + cell * n_genes;
-    for (i64 first = threadIdx.x; first < n_genes; first += AHEAD * THREADS) {
+    for (int first = threadIdx.x; first < n_genes; first += AHEAD * THREADS) {
         VALUE loaded[AHEAD];
+        double effect[AHEAD] = {};
 #pragma unroll
-        for (int a = 0; a < AHEAD; a++) {
-            const i64 gene = first + a * THREADS;
-            loaded[a] = !sparse && gene < n_genes ? values[cell * n_genes + gene] : 0;
+        for (int a = 0; a < AHEAD; a++)
+            loaded[a] = !sparse && first + a * THREADS < n_genes ? values[cell * n_genes + first + a * THREADS] : 0;
+#pragma unroll 1
+        for (int k = 0; k < n_weights; k++) {
+            if (columns && weights[k] == 0) continue;
+            const double* row = effects + (i64)(columns ? columns[k] : k) * n_genes + first;
+#pragma unroll
+            for (int a = 0; a < AHEAD; a++) effect[a] += weights[k] * (first + a * THREADS < n_genes ? row[a * THREADS] : 0);
         }
 #pragma unroll
-        for (int a = 0; a < AHEAD; a++) {
-            const i64 gene = first + a * THREADS;
-            if (gene < n_genes) result[gene] = loaded[a] - effect(weights, columns, effects, n_weights, n_genes, gene);
-        }
+        for (int a = 0; a < AHEAD; a++)
+            if (first + a * THREADS < n_genes) result[first + a * THREADS] = loaded[a] - effect[a];
     }
     if (!sparse) return;
     __syncthreads();  // the stored entries overwrite what other threads wrote for zeros
-    for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS)
-        result[genes[j]] = values[j] - effect(weights, columns, effects, n_weights, n_genes, genes[j]);
+    for (i64 j = offsets[cell] + threadIdx.x; j < offsets[cell + 1]; j += THREADS) {
+        double effect = 0;
+#pragma unroll 1
+        for (int k = 0; k < n_weights; k++)
+            if (!columns || weights[k] != 0) effect += weights[k] * effects[(i64)(columns ? columns[k] : k) * n_genes + genes[j]];
+        result[genes[j]] = values[j] - effect;
+    }
 }
 
 KERNEL survey(const VALUE* values, const i64* offsets, double* out) {

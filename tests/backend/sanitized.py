@@ -30,5 +30,5 @@ if __name__ == "__main__":
     cupy.cuda.set_allocator(None)  # a pool would hide where an array ends
     run("float32")
     print("clean", flush=True)
-    with planted("if (gene >= n_genes) return;", "if (gene > n_genes) return;"):
+    with planted("&& gene < n_genes;", "&& gene <= n_genes;"):
         run("float32")
