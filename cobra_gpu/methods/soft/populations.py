@@ -134,7 +134,8 @@ def twin_shifts(sample: Sample, points: NDArray[Any], populations: NDArray[np.in
         if np.all(np.diag(beside[::-1]) < APART * np.diag(beside)):
             (cells,) = np.nonzero(np.isin(lineage, alive[pair])[populations])
             sides = (lineage[populations[cells]] == second).astype(np.int64)
-            if likeness(points[cells] - shifts[populations[cells]], sides)[0, 1] > EQUAL_SHAPES:
+            error = np.sum(1 / sizes[pair])  # about the standard error of the likeness
+            if likeness(points[cells] - shifts[populations[cells]], sides)[0, 1] + error > EQUAL_SHAPES:
                 middle = (sums[first] + sums[second]) / sizes[pair].sum()
                 for each, mean in zip((first, second), means[pair], strict=True):
                     shifts[lineage == each] += mean - middle

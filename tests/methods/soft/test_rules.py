@@ -152,3 +152,8 @@ def test_a_rule_is_right_and_needed(rule, monkeypatch):
     assert case() < bound
     monkeypatch.setattr(*switch)
     assert case() > bound
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_split_type_is_matched_from_a_hundred_cells_a_side(seed):
+    assert mislabelled(cg.datasets.cell_types(600, 1000, rng=seed)) < 0.01
