@@ -22,7 +22,13 @@ def host() -> Iterator[Row]:
         seconds = best_of(lambda adata=adata: cg.pp.corrected_pca(adata, "batch", label_key="cell_type"), 1)
         for solver in [None, "covariance_eigh"] if n_genes <= 2_000 else [None]:
             peer = best_of(lambda solver=solver: two_steps(solver), 1, warm_up=False)
-            yield Row(name, seconds, f"`pp.cobra`, `sc.pp.pca` ({solver or 'default'})", peer, 0.2 if solver else 0.5)
+            yield Row(
+                name,
+                seconds,
+                f"`pp.cobra`, `sc.pp.pca` ({solver or 'default'})",
+                peer,
+                0.2 if solver else 0.5,
+            )
 
 
 def card(backend: Any, scale: float) -> Iterator[Row]:
