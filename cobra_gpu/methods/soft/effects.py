@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cobra_gpu.backend import Array, Backend, SparseWeights, cpu
-from cobra_gpu.methods.soft.frame import Frame, sums_of
+from cobra_gpu.methods.soft.frame import Frame, chance_factor, sums_of
 from cobra_gpu.methods.soft.regression import Regression, subtract_by_cluster, sum_by_cluster, sum_rows
 
 # A size is a mean over all genes, but the effects that matter lie in a few directions, so a prior is a multiple of it.
@@ -68,6 +68,7 @@ class Sizes:
         squares = np.sum(np.sum(residuals.inside**2, axis=2) / mass) - np.sum(inside / sizes)
         chance = np.sum(residuals.purity / mass * (1 - leverage / mass))
         chance -= freedom * residuals.purity.sum() / sizes.sum()
+        chance *= chance_factor(chance * frame.n_inside)  # the prior would magnify a fluke
         cells = np.sum(mass - leverage) * (1 - np.sum(mass**2 / sizes[:, None]) / sizes.sum())
         return cls(offset, min(max(squares / spread - chance, 0.0) / (cells + 1), offset))
 

@@ -113,10 +113,17 @@ class Sample:
         return max(float(shares @ (np.sum(centring @ self.outside * centring, axis=1) - chance)), 0.0)
 
     def spread(self, clusters: NDArray[np.int64]) -> float:
-        """The variance inside, within batches and clusters."""
+        """The variance inside, within batches and clusters: the most that the sample allows."""
         strata = np.unique(self.batch * (clusters.max() + 1) + clusters, return_inverse=True)[1]
         squares = np.sum(deviations(self.scores[:, : self.frame.n_inside], strata) ** 2)
-        return float(squares / max(len(strata) - strata.max() - 1, 1) + ROUNDING * self.frame.noise)
+        freedom = max(len(strata) - int(strata.max()) - 1, 1)
+        variance = squares / freedom * chance_factor(freedom * self.frame.n_inside)
+        return float(variance + ROUNDING * self.frame.noise)
+
+
+def chance_factor(freedom: float) -> float:
+    """A sum of so many squares seldom exceeds its mean by more than this factor, which is two standard errors."""
+    return 1 + 2 * np.sqrt(2 / max(freedom, 1))
 
 
 def fit_frame(
@@ -138,9 +145,10 @@ def fit_frame(
     chosen = cells.genes(genes).cached()
     components, count = space.components(chosen, n_pcs or N_PCS, batch, rng)
     loadings, variances = backend.to_host(components.first(count).loadings), components.variances[:count]
-    most = min(len(genes) // 2, (len(batch) - batch.max() - 1) // CELLS_PER_PC, np.count_nonzero(variances))
+    freedom = len(batch) - int(batch.max()) - 1
+    most = min(len(genes) // 2, freedom // CELLS_PER_PC, int(np.count_nonzero(variances)))
     basis = Space(genes, loadings, mean[0, genes] @ loadings)
-    frame = Frame(basis, mean[0, genes], variances, int(most), _outside(float(variance), variances[:most]))
+    frame = Frame(basis, mean[0, genes], variances, most, _outside(float(variance), variances[:most]))
     return Sample.of(frame, chosen, batch), components.variances, components.total_variance
 
 
