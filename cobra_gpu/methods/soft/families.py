@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from cobra_gpu.methods.pseudo.tables import cross_counts
 from cobra_gpu.methods.soft.frame import Sample, deviations
-from cobra_gpu.methods.soft.populations import SHAPE_CELLS, likeness, scatters
+from cobra_gpu.methods.soft.populations import SHAPE_CELLS, Merging, likeness, scatters
 
 MATCH = 0.55  # two samples of one type mostly co-express their genes more alike than this, and two types less
 SAME_SHAPE = 0.85
@@ -43,17 +43,25 @@ def families(
         return one
     distances[large, large] = -1
     set_of, found = sets[np.argmin(distances[:, large], axis=1)], populations()
-    shares = cross_counts(set_of[sample.batch], found)
-    is_present, links = shares > PRESENT * shares.sum(axis=1, keepdims=True), np.eye(count, dtype=bool)
+    is_present, links = _present(cross_counts(set_of[sample.batch], found)), np.eye(count, dtype=bool)
     for pair in combinations(range(count), 2):
-        (shared,) = np.nonzero(is_present[pair[0]] & is_present[pair[1]])
-        if len(shared) == 1:
-            cells = [np.flatnonzero((set_of[sample.batch] == each) & (found == shared[0])) for each in pair]
+        if (is_shared := (is_present[pair[0]] & is_present[pair[1]])[found]).any():
+            cells = [np.flatnonzero((set_of[sample.batch] == each) & is_shared) for each in pair]
             ratio = ratios[np.ix_(sets == pair[0], sets == pair[1])].min()
-            links[pair] = _matches(sample, cells, MATCH * min(ratio - 1, 1))
-        else:
-            links[pair] = len(shared) > 1
+            are_several = all(_are_several(sample.scores[each], found[each]) for each in cells)
+            links[pair] = are_several or _matches(sample, cells, MATCH * min(ratio - 1, 1))
     return connected_components(links)[1][set_of].astype(np.int64)
+
+
+def _present(counts: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which populations each set of batches has. Among many small ones, half of a typical cell's is enough."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    return shares > np.minimum(PRESENT, np.sum(shares**2, axis=1, keepdims=True) / 2)
+
+
+def _are_several(scores: NDArray[Any], populations: NDArray[np.int64]) -> bool:
+    """Whether some of these populations were apart before the trial, which can scatter one type over many."""
+    return len(Merging.of(scores, np.unique(populations, return_inverse=True)[1]).merged(0.0).sizes) > 1
 
 
 def _directions(sample: Sample, cells: NDArray[np.int64]) -> NDArray[np.float64]:

@@ -8,7 +8,7 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 import cobra_gpu as cg
-from cobra_gpu.methods.soft import clustering, effects, families, populations, weights
+from cobra_gpu.methods.soft import clustering, effects, families, frame, populations, weights
 from tests.methods.soft.cases import N_GENES, direction, draw, gap
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*clusters of one batch")
@@ -72,6 +72,19 @@ def two_shared_types_with_a_large_effect():
     return left(*draw([[200, 200], [200, 200]], offset=3))
 
 
+def many_shared_types_with_a_large_effect():
+    return left(*draw([[60] * 15] * 2, offset=1))
+
+
+def a_sorted_type_beside_many_others():
+    return lost(*draw([[200] * 14 + [0], [0] * 14 + [300]], shape=0.3))
+
+
+def many_small_batches(seed=2):
+    X, clean, batch, _ = draw([[5] * 12] * 100, seed=seed)
+    return np.std(cg.correct(X, batch) - clean) * np.sqrt(60)  # in standard errors of a batch's mean
+
+
 def the_papers_first_simulation():
     return mislabelled(cg.datasets.cell_types(1500, 500))
 
@@ -131,7 +144,10 @@ RULES = [  # a case, the error that parts right from wrong, and what switches th
     (sorted_types, 0.1, clustering, "families", lambda sample, *_: 0 * sample.sizes),
     (sorted_types_with_subtypes, 0.1, clustering, "DISTINCT", 0.0),
     (one_type_with_a_large_effect, 0.2, families, "_matches", lambda *_: False),
-    (two_shared_types_with_a_large_effect, 0.1, families, "PRESENT", 1.0),
+    (two_shared_types_with_a_large_effect, 0.1, families, "_present", lambda n: n < 0),
+    (many_shared_types_with_a_large_effect, 0.1, families, "_present", lambda n: n > 0.1 * n.sum(1)[:, None]),
+    (a_sorted_type_beside_many_others, 0.1, families, "_are_several", lambda _, found: np.ptp(found) > 0),
+    (many_small_batches, 1.2, frame, "chance_factor", lambda _: 1.0),
     (the_papers_first_simulation, 0.01, populations, "EQUAL_SHAPES", 2.0),
     (unlike_types_in_one_batch_each, 0.1, populations, "EQUAL_SHAPES", 0.0),
     (like_types_that_share_a_batch, 0.1, populations, "APART", 1e9),
@@ -152,6 +168,11 @@ def test_a_rule_is_right_and_needed(rule, monkeypatch):
     assert case() < bound
     monkeypatch.setattr(*switch)
     assert case() > bound
+
+
+@pytest.mark.parametrize("seed", range(3, 7))
+def test_many_small_batches_are_all_aligned_and_keep_their_noise(seed):
+    assert many_small_batches(seed) < 1.2
 
 
 @pytest.mark.parametrize("seed", range(4))
