@@ -37,7 +37,7 @@ def host(combat: bool) -> Iterator[Row]:
         import scanpy as sc
 
         peer = best_of(
-            lambda: sc.pp.combat(ad.AnnData(dense, adata.obs), "batch", inplace=False), 1, warm_up=False
+            lambda: sc.pp.combat(ad.AnnData(dense, adata.obs), "batch", out=True), 1, warm_up=False
         )
         yield Row("`correct`, dense", seconds, "`sc.pp.combat`", peer, 0.01)
     calls = {

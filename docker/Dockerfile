@@ -1,6 +1,6 @@
 # FLAVOR is cpu, cu12 or cu13. CUDA's libraries come as wheels and the driver from the host, so one plain
-# base serves all three: any image with Python 3.13 and its venv module.
-ARG BASE=python:3.13-slim-trixie
+# base serves all three: any image with Python 3.14 and its venv module.
+ARG BASE=python:3.14-slim-trixie
 
 FROM ${BASE} AS build
 ARG FLAVOR=cpu

@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version-file: .python-version
       # Not the test extra: its CUDA 13 compiler conflicts with CUDA 12, and the gpu tier does not need it.
       - env:
           EXTRA: ${{ inputs.extra }}

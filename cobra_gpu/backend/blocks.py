@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any
 
-Array: TypeAlias = Any
+type Array = Any
 """An array of a backend's namespace."""
 
 DENSE_ENOUGH = 0.25  # share of stored values; measured on a CPU only
@@ -30,7 +30,7 @@ class Csr:
         return self.data.dtype
 
 
-Block: TypeAlias = Array | Csr
+type Block = Array | Csr
 """Float32 or float64 values; C-contiguous if dense."""
 
 
@@ -51,7 +51,7 @@ class SparseWeights:
         return self.values.shape[0], self.width
 
 
-Weights: TypeAlias = Array | SparseWeights
+type Weights = Array | SparseWeights
 
 
 def entries(weights: Weights) -> tuple[Array, Array | None]:

@@ -2,11 +2,11 @@
 
 from functools import cache
 from importlib.util import find_spec
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cobra_gpu.backend.interface import Backend
 
-Device: TypeAlias = Literal["auto", "cpu", "cuda"] | Backend
+type Device = Literal["auto", "cpu", "cuda"] | Backend
 
 WORTH_SENDING = 50_000_000
 """Host values from which arithmetic-bound work goes to a GPU. An estimate, not yet measured on a GPU."""

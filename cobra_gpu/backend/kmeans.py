@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.util import find_spec
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from cobra_gpu.backend.blocks import Array
 from cobra_gpu.backend.interface import Backend
 
-Engine: TypeAlias = Callable[[Array, Array], Array]
+type Engine = Callable[[Array, Array], Array]
 """From points and initial centres to better centres."""
 
 MOST_STEPS = 10_000  # far more than Lloyd's algorithm takes, unless rounding makes it cycle

@@ -10,11 +10,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
-
-T = TypeVar("T")
 
 LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")
 VALUES_PER_THREAD = 1 << 18  # on less, waking a thread costs more than it saves
@@ -41,7 +39,7 @@ def piece_count(n_rows: int, n_values: int) -> int:
     return min(wanted, free_threads()) if wanted > 1 else 1
 
 
-def in_pieces(work: Callable[[int, int], T], n_rows: int, n_values: int) -> list[T]:
+def in_pieces[T](work: Callable[[int, int], T], n_rows: int, n_values: int) -> list[T]:
     """Call ``work(start, stop)`` on equal runs of rows, one per thread, and return the results in order."""
     if (n_pieces := piece_count(n_rows, n_values)) == 1:
         return [work(0, n_rows)]

@@ -5,11 +5,10 @@ non-zero counts need drawing: a Poisson process of rate ``r`` has an event befor
 waiting time ``w`` is below ``r``, and its count is then ``1 + Poisson(r - w)``.
 """
 
-from __future__ import annotations
-
 import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from anndata import AnnData
@@ -97,7 +96,7 @@ class _Population:
     @classmethod
     def draw(
         cls, rng: np.random.Generator, n_genes: int, n_batches: int, n_types: int, density: float
-    ) -> _Population:
+    ) -> Self:
         types = base_means(rng, n_genes) * factors(rng, (n_types, n_genes), 1.5, 0.5, share=0.25)
         disease = factors(rng, n_genes, 0.5, 0.2, share=0.05)
         sensitivity = rng.uniform(0.5, 1.5, (n_types, 1))

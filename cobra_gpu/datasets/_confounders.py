@@ -1,7 +1,5 @@
 """The simulation of the scPLS paper (Chen and Zhou 2017), with the constants of its R package's vignette."""
 
-from __future__ import annotations
-
 import numpy as np
 from anndata import AnnData
 

@@ -1,7 +1,5 @@
 """The three simulations of the COBRA paper (section 2.3.2 and the discussion)."""
 
-from __future__ import annotations
-
 import numpy as np
 from anndata import AnnData
 

@@ -4,10 +4,8 @@ A cell's expected counts are its library size times a profile that sums to one. 
 means times one factor for each thing that acts on the cell: its type, its batch, its condition.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,9 +13,9 @@ from anndata import AnnData
 from numpy.typing import NDArray
 from scipy import sparse
 
-Seed: TypeAlias = int | np.random.Generator | None
-Floats: TypeAlias = NDArray[np.floating[Any]]
-Codes: TypeAlias = NDArray[np.integer[Any]]
+type Seed = int | np.random.Generator | None
+type Floats = NDArray[np.floating[Any]]
+type Codes = NDArray[np.integer[Any]]
 
 LIBRARY_SCALE = 0.2
 # Splatter's default library of exp(11) counts is meant for 10,000 genes.

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from math import ceil, prod
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,6 @@ from cobra_gpu.matrices.sources import Source, SparseColumns, block_source
 from cobra_gpu.matrices.step import Step
 from cobra_gpu.matrices.uploads import Uploads
 
-T = TypeVar("T")
 Blocks = Iterator[tuple[int, int, Block]]
 Progress = Callable[[str, int, int], None]
 """Told the primitive of the current pass, the rows done, and the rows in all."""
@@ -181,7 +180,7 @@ class LocalMatrix(Matrix):
     def _is_on_cpu(self) -> bool:
         return self.source.home is self.backend and self.backend.is_host
 
-    def _pass(
+    def _pass[T](
         self, name: str, steps: Sequence[Step], work: Callable[[Blocks], T], table_size: int = 0
     ) -> list[T]:
         """Give `work` the blocks after the steps, and return its results.
@@ -251,7 +250,7 @@ class LocalMatrix(Matrix):
         )
         return lambda: sent, int(pick is not None), not stays
 
-    def _reported(
+    def _reported[T](
         self, name: str, runs: list[tuple[int, int]], items: Iterator[T]
     ) -> Iterator[tuple[int, int, T]]:
         for (start, stop), item in zip(runs, items, strict=True):

@@ -4,16 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, TypeVar
-
-T = TypeVar("T")
-U = TypeVar("U")
+from typing import Any
 
 DEPTH = 3
 """Items in flight. HDF5 lets one thread in at a time, so its reader and its writer each need a backlog."""
 
 
-def ahead(function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
+def ahead[T, U](function: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
     """Like `map`, but another thread works on the next items while the caller uses this one."""
     pending: deque[Future[U]] = deque()
     with ThreadPoolExecutor(1) as thread:

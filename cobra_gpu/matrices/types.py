@@ -1,7 +1,7 @@
 """The type of a matrix that a user can pass."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol
 
 
 class HasShape(Protocol):
@@ -9,5 +9,5 @@ class HasShape(Protocol):
     def shape(self) -> tuple[Any, ...]: ...
 
 
-MatrixLike: TypeAlias = HasShape | Sequence[Sequence[float]]
+type MatrixLike = HasShape | Sequence[Sequence[float]]
 """Cells x genes: a dense or sparse array of NumPy, SciPy, CuPy, Dask, h5py or zarr, a DataFrame, or nested lists."""

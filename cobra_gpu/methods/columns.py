@@ -1,7 +1,7 @@
 """One column of per-cell values, in any form that users hold, as integer codes or as numbers."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from cobra_gpu.methods.messages import listing, logger
 
-Column: TypeAlias = ArrayLike | pd.Series | pd.Categorical
+type Column = ArrayLike | pd.Series | pd.Categorical
 """A value for each cell, on the host or on a GPU."""
 
 FEW_LEVELS = 12  # up to this many, numbers that are stored as text or as categories are a factor's levels

@@ -4,13 +4,12 @@ Both solvers return eigenvalues, largest first, and eigenvectors as columns.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
 
 import numpy as np
 
 from cobra_gpu.backend import Array, Backend
 
-Operator: TypeAlias = Callable[[Array], Array]
+type Operator = Callable[[Array], Array]
 """Multiplies genes x columns by a symmetric genes x genes matrix."""
 
 BLOCK = 16

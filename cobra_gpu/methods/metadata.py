@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from cobra_gpu.methods.columns import Column, Factor, Slope, as_series, as_text, covariate, on_host, renumber
 from cobra_gpu.methods.messages import listing, logger, warn
 
-Columns: TypeAlias = pd.DataFrame | Mapping[str, Column] | pd.Series
+type Columns = pd.DataFrame | Mapping[str, Column] | pd.Series
 """Named columns with a value for each cell."""
 
 UNLABELED = ("unknown", "unassigned", "unlabelled", "unlabeled", "")

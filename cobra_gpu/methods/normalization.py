@@ -5,7 +5,7 @@ gene then divided by its standard deviation within the batch.
 """
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +16,10 @@ from cobra_gpu.methods.columns import Factor
 from cobra_gpu.methods.messages import logger
 from cobra_gpu.methods.settings import require_choice
 
-Method: TypeAlias = Literal["log", "paper", "none"]
-Normalize: TypeAlias = Literal["auto", "log", "paper", "none"]
+type Method = Literal["log", "paper", "none"]
+type Normalize = Literal["auto", "log", "paper", "none"]
 
-Kind: TypeAlias = Literal["counts", "negative values", "logarithms", "values divided by their library sizes"]
+type Kind = Literal["counts", "negative values", "logarithms", "values divided by their library sizes"]
 
 TARGET_SUM = 1e4
 LARGEST_LOG = 20.0

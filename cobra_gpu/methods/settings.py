@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral
-from typing import Any, Self, TypeAlias, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 
 from cobra_gpu.backend import Device
 from cobra_gpu.methods.messages import listing
 
-Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
+type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,8 +48,8 @@ def no_effect(names: list[str], reason: str) -> list[str]:
 
 
 def require_choice(name: str, value: Any, choices: Any) -> None:
-    """Refuse a value that is not among those of the `Literal` type `choices`."""
-    *others, last = allowed = get_args(choices)
+    """Refuse a value that is not among those of `choices`, an alias of a `Literal` type."""
+    *others, last = allowed = get_args(choices.__value__)
     if not isinstance(value, str) or value not in allowed:
         raise ValueError(f"{name}= must be {listing(map(repr, others))} or {last!r}, not {value!r}.")
 

@@ -1,7 +1,7 @@
 """What a correction did to each batch's own populations: mixed them, left them apart, or merged them wrongly."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,7 @@ from cobra_gpu.metrics._groups import (
 )
 from cobra_gpu.metrics._populations import Populations
 
-Kind: TypeAlias = Literal["mixed", "own", "undecided", "unproven", "unmixed", "merged"]
+type Kind = Literal["mixed", "own", "undecided", "unproven", "unmixed", "merged"]
 
 ALIKE, UNLIKE = 0.5, 0.35
 """Cosines above the first speak for the same cells, and those below the second against."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 
-Positions: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
+type Positions = NDArray[np.int64]
+type Floats = NDArray[np.float64]
 
 NEIGHBOURS = 15
 SMALLEST = 10

@@ -59,7 +59,7 @@ def _mixing(stage: Stage, labels: Labels, order: NDArray[np.int64]) -> dict[str,
     scores = {"batch PCR": pcr(points, batch)}
     if len(labels.keys) > 1:
         scores |= {f"{key.name} PCR alone": pcr(points, codes(key)[order]) for key in labels.keys}
-    known = cell_type >= min(cell_type.max(), 0)
+    known = cell_type >= min(int(cell_type.max()), 0)
     within, group = " within types" if np.ptp(cell_type) else "", cross(batch, cell_type + 1)
     scores[f"batch PCR{within}"] = pcr(points[known], batch[known], cell_type[known])
     if (large := known & (np.bincount(group)[group] >= SMALLEST_GROUP)).any():
@@ -73,7 +73,7 @@ def _mixing(stage: Stage, labels: Labels, order: NDArray[np.int64]) -> dict[str,
 
 def _biology(points: Floats, labels: Labels, seed: int) -> dict[str, float]:
     cell_type, all_cells = codes(labels.cell_type), max(len(points), 2)
-    known = cell_type >= min(cell_type.max(), 0)
+    known = cell_type >= min(int(cell_type.max()), 0)
     points, cell_type = points[known], cell_type[known]
     return {
         "cell type ASW": asw(points, cell_type, max_cells=all_cells),

@@ -1,7 +1,7 @@
 """Whether a correction worked, in plain words."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from cobra_gpu.metrics._populations import Populations
 from cobra_gpu.metrics._tables import CONTROLS
 from cobra_gpu.metrics.labels import Labels, codes
 
-Outcome: TypeAlias = Literal["worked", "partly worked", "unclear", "failed"]
+type Outcome = Literal["worked", "partly worked", "unclear", "failed"]
 
 MUCH = 0.1
 """The share of the cells that decides the outcome."""

@@ -2,7 +2,7 @@
 
 import warnings
 from importlib.util import find_spec
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from cobra_gpu.methods.settings import require_choice
 
-Layout: TypeAlias = Literal["auto", "umap", "quick", "pca"]
+type Layout = Literal["auto", "umap", "quick", "pca"]
 
 AXES = {"umap": "UMAP", "quick": "Neighbour layout", "pca": "PC"}
 NEIGHBOURS = 15

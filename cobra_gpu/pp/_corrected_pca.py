@@ -68,7 +68,7 @@ def corrected_pca(
     -------
     With `inplace`, None. It sets, on the host,
 
-    - ``obsm["X_pca_cobra"]``: the scores, for ``sc.pp.neighbors(adata, use_rep="X_pca_cobra")``.
+    - ``obsm["X_pca_cobra"]``: the scores, for ``sc.pp.neighbors``.
     - ``varm["PCs_cobra"]``: the loadings, zero outside the mask. Each one's largest entry is positive.
     - ``uns["pca_cobra"]``: ``variance``, ``variance_ratio``, and all that `pp.cobra` puts in ``uns["cobra"]``.
     - Without labels, ``obs["pseudo_cell_type"]`` and ``uns["pseudo_cell_type"]``.

@@ -11,12 +11,14 @@ from cobra_gpu.methods.columns import Column
 from cobra_gpu.methods.settings import require_choice
 from cobra_gpu.slots import Output, Slot, open_input, read_metadata
 
+type Logarithm = Literal["paper", "log"]
+
 
 def normalize(
     adata: AnnData,
     batch_key: str | Sequence[str],
     *,
-    method: Literal["paper", "log"] = "paper",
+    method: Logarithm = "paper",
     size_factors: str | Column | None = None,
     layer: str | None = None,
     key_added: str | None = None,
@@ -51,7 +53,7 @@ def normalize(
     With `inplace`, None. It sets `X` or the layer; ``layers["counts"]``, if `X` is replaced; and
     ``uns["cobra_log"]`` and ``uns["cobra_history"]``, as `pp.cobra` does.
     """
-    require_choice("method", method, Literal["paper", "log"])
+    require_choice("method", method, Logarithm)
     source = Slot.of(layer)
     with open_input(adata, source, "normalize", device) as given:
         output = Output(given, source.target(key_added), inplace)

@@ -4,7 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from cobra_gpu.methods.scpls.settings import Algorithm, ScPLSSettings
 from cobra_gpu.methods.settings import Seed, no_effect
 from cobra_gpu.slots import GeneSet, Output, Slot, named_as_spike_ins, open_input, select_genes
 
-GeneList: TypeAlias = str | Iterable[str] | ArrayLike
+type GeneList = str | Iterable[str] | ArrayLike
 
 ROLES = ("control", "target", "constant", "unused")
 

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from cobra_gpu.methods.columns import Factor, on_host
 from cobra_gpu.methods.messages import listing
 from cobra_gpu.slots.columns import column
 
-GeneMask: TypeAlias = str | ArrayLike | None
+type GeneMask = str | ArrayLike | None
 """A boolean column of var, or a value for each gene."""
 
 SPIKE_IN = r"g?ERCC([-_.]\d|\d{5})|SIRV\d"  # but not the repair genes ERCC1 to ERCC8

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from cobra_gpu.slots.history import History, Probe, history_record
 from cobra_gpu.slots.reading import Input, holds
 from cobra_gpu.slots.slot import COUNTS, RAW, Slot, make_real
 
-Fields: TypeAlias = Mapping[str, Mapping[str, Any]]
+type Fields = Mapping[str, Mapping[str, Any]]
 """The entries to set in "obs", "var", "obsm", "varm" and "uns"."""
 
 

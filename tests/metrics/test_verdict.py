@@ -184,7 +184,7 @@ def test_combat_on_sorted_types_fails(real_data):
     adata.obs["batch"] = adata.obs["cell_type"]
     sc.pp.normalize_total(adata, target_sum=1e4)
     sc.pp.log1p(adata)
-    found = verdict(adata, np.nan_to_num(sc.pp.combat(adata, "batch", inplace=False)))
+    found = verdict(adata, np.nan_to_num(sc.pp.combat(adata, "batch", out=True)))
     assert found.outcome == "failed"
     assert "merged with cells of another kind" in found.summary
 

@@ -270,7 +270,7 @@ def test_what_is_not_counts_or_would_replace_them_is_refused(change, options, me
     adata.layers["spliced"], adata.X = adata.X, change(adata.X.toarray())
     with pytest.raises(ValueError, match=message):
         cg.pp.corrected_counts(adata, "batch", **TYPE, **options)
-    assert (list(adata.layers), adata.uns) == (["spliced"], {})
+    assert (set(adata.layers), adata.uns) == ({None, "spliced"}, {})  # None is X
 
 
 def test_empty_cells_stay_empty_and_have_no_say():

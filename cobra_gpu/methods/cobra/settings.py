@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 
@@ -11,10 +11,10 @@ from cobra_gpu.methods.metadata import UNLABELED
 from cobra_gpu.methods.normalization import Normalize
 from cobra_gpu.methods.settings import Settings, is_count, require_choice
 
-FlavorName: TypeAlias = Literal["default", "paper"]
-ClusterCount: TypeAlias = int | tuple[int, int] | None
-PcCount: TypeAlias = int | Literal["elbow"] | None
-Unlabeled: TypeAlias = str | int | Sequence[str] | None
+type FlavorName = Literal["default", "paper"]
+type ClusterCount = int | tuple[int, int] | None
+type PcCount = int | Literal["elbow"] | None
+type Unlabeled = str | int | Sequence[str] | None
 
 
 @dataclass(frozen=True, kw_only=True)

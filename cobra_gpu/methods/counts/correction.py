@@ -33,7 +33,7 @@ def corrected_counts(counts: Matrix, fit: Fit) -> Matrix:
 
     means = host(counts.group_sums(stratum, len(n_cells), weights))
     means /= n_cells[:, None, None]
-    squares = host(counts.group_sums(types[stratum], types.max() + 1, weights[:, :1] ** 2, squared=True))
+    squares = host(counts.group_sums(types[stratum], int(types.max()) + 1, weights[:, :1] ** 2, squared=True))
     lineage = None
     if fit.soft is not None and fit.clusters is not None:  # each cluster's commonest pseudo-cell type
         votes = summing(types[design.cells.stratum]) @ summing(fit.clusters.labels[cells]).T

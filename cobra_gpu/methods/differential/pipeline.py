@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,6 @@ from cobra_gpu.methods.differential import cells, samples
 from cobra_gpu.methods.differential.comparisons import REST, Comparison, Grouping, Plan, plan
 from cobra_gpu.methods.normalization import TARGET_SUM
 from cobra_gpu.methods.settings import Settings, is_count
-
-T = TypeVar("T")
 
 TABLE_VALUES = 1 << 25  # a larger table of moments is made a few genes at a time
 TINY = 1e-9  # scanpy's guard in a fold change
@@ -107,7 +105,7 @@ def _test_samples(sums: NDArray[Any], comparison: Comparison) -> Tested:
     return Tested(comparison, t, change, p_values, q_values)
 
 
-def _for_each(
+def _for_each[T](
     test: Callable[[NDArray[Any], Comparison], T], table: NDArray[Any], comparisons: list[Comparison]
 ) -> list[T]:
     """Share the comparisons among the threads."""

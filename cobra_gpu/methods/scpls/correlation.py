@@ -6,7 +6,7 @@ applied to the thin factor, so sparse, streamed and Dask data stay as they are.
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,8 +15,8 @@ from cobra_gpu.matrices import Matrix
 from cobra_gpu.matrices.side_by_side import SideBySide
 from cobra_gpu.methods.normalization import CANCELLATION
 
-Values: TypeAlias = Matrix | SideBySide
-Floats: TypeAlias = NDArray[np.float64]
+type Values = Matrix | SideBySide
+type Floats = NDArray[np.float64]
 
 MAX_SKEW_SQUARED = 20  # as for a gene that is detected in a twentieth of the cells
 FEWEST_SHARING = 4  # cells, counted by their shares of a factor's variance

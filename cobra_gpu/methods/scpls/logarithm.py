@@ -6,7 +6,7 @@ Spike-ins are never divided: their counts do not grow with the cell, so that wou
 """
 
 import math
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from cobra_gpu.matrices import Matrix
 from cobra_gpu.methods.normalization import TARGET_SUM, Library, wants_logarithm
 from cobra_gpu.methods.settings import require_choice
 
-Normalize: TypeAlias = Literal["auto", "log", "none"]
+type Normalize = Literal["auto", "log", "none"]
 
 
 def logarithm(

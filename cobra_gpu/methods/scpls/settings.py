@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass
 from numbers import Real
-from typing import Literal, TypeAlias
+from typing import Literal
 
 from cobra_gpu.methods.settings import Settings, is_count, no_effect, require_choice
 
-Algorithm: TypeAlias = Literal["fast", "em", "chunks", "pca"]
+type Algorithm = Literal["fast", "em", "chunks", "pca"]
 
 
 @dataclass(frozen=True, kw_only=True)

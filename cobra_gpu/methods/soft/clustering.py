@@ -146,7 +146,7 @@ def _kmeans(
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """Each cell's cluster, and each cluster's family. No cluster is empty or spans two families."""
     clusters, home = np.zeros(len(points), np.int64), list[int]()
-    for number, size in enumerate(np.bincount(family)):
+    for number, size in enumerate(np.bincount(family).tolist()):
         own, share = points[family == number], min(-(-count * size // len(points)), size)
         candidates = own[rng.permutation(size)[: max(KMEANS_CELLS, 10 * share)]]
         found = kmeans(backend.asarray(candidates), seeds(candidates, share, rng), backend)

@@ -80,7 +80,7 @@ class SoftEffects:
             values.require_finite(by_batch)
         sizes = Sizes.measured(residuals, mass, regression.basis, frame, plan.spread)
         shares, certainty = mass.sum(axis=1) / mass.sum(), kinship.certainty[:, None, None]
-        shield = plan.gradients.shield(sizes.offset * frame.noise * (1 - shares @ shares))
+        shield = plan.gradients.shield(sizes.offset * frame.noise * float(1 - shares @ shares))
         shield = shield + certainty * (np.eye(len(shield)) - shield)
         priors = sizes.prior(kinship, INSIDE), sizes.prior(kinship, OUTSIDE)
         table = gene_effects(residuals, regression, priors, frame, backend, shield)
