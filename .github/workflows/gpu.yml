@@ -26,7 +26,7 @@ jobs:
           EXTRA: ${{ inputs.extra }}
         run: |
           python -m venv .venv
-          .venv/bin/pip install ".[$EXTRA,dask]" array-api-strict hypothesis pyarrow pytest
+          .venv/bin/pip install ".[$EXTRA,dask]" array-api-strict hypothesis pyarrow pytest-xdist
       - run: .venv/bin/python -m bench.card --out card.json
       - if: always()
         uses: actions/upload-artifact@v4
