@@ -30,7 +30,8 @@ def stack(inputs: Mapping[Path, ad.AnnData], *, shared_genes: bool = False) -> a
         var = _agreed([a.var if i is None else a.var.iloc[i] for a, i in zip(parts, picks, strict=True)])
         uns = ad.concat([ad.AnnData(uns=a.uns) for a in parts], uns_merge="same").uns
         adata = ad.AnnData(_matrices([a.X for a in parts], picks), obs, var, uns)
-        for where, key in [(name, key) for name in ("layers", "obsm") for key in getattr(parts[0], name)]:
+        layers = [("layers", key) for key in parts[0].layers if key is not None]  # None is X
+        for where, key in [*layers, *(("obsm", key) for key in parts[0].obsm)]:
             values = [getattr(a, where).get(key) for a in parts]
             if all(isinstance(value, pd.DataFrame) for value in values):
                 getattr(adata, where)[key] = _tables(values).set_axis(obs.index)

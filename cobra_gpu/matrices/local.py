@@ -20,8 +20,8 @@ from cobra_gpu.matrices.sources import Source, SparseColumns, block_source
 from cobra_gpu.matrices.step import Step
 from cobra_gpu.matrices.uploads import Uploads
 
-Blocks = Iterator[tuple[int, int, Block]]
-Progress = Callable[[str, int, int], None]
+type Blocks = Iterator[tuple[int, int, Block]]
+type Progress = Callable[[str, int, int], None]
 """Told the primitive of the current pass, the rows done, and the rows in all."""
 
 FULL = 0.15  # from this share of stored values, CSC is quicker made dense once than turned into rows in each pass

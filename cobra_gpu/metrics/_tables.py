@@ -51,6 +51,11 @@ def cell_type_table(before: Floats, after: Floats, labels: Labels) -> pd.DataFra
     return table.rename_axis(labels.cell_type.name)
 
 
+def _scored(cell_type: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """The cells that have a label, or all of them if none has."""
+    return cell_type >= min(int(cell_type.max()), 0)
+
+
 def _mixing(stage: Stage, labels: Labels, order: NDArray[np.int64]) -> dict[str, float]:
     """The scores of batch mixing, with the cells' batches taken in this order."""
     points, batch, cell_type = stage.points, codes(labels.batch)[order], codes(labels.cell_type)
@@ -59,7 +64,7 @@ def _mixing(stage: Stage, labels: Labels, order: NDArray[np.int64]) -> dict[str,
     scores = {"batch PCR": pcr(points, batch)}
     if len(labels.keys) > 1:
         scores |= {f"{key.name} PCR alone": pcr(points, codes(key)[order]) for key in labels.keys}
-    known = cell_type >= min(int(cell_type.max()), 0)
+    known = _scored(cell_type)
     within, group = " within types" if np.ptp(cell_type) else "", cross(batch, cell_type + 1)
     scores[f"batch PCR{within}"] = pcr(points[known], batch[known], cell_type[known])
     if (large := known & (np.bincount(group)[group] >= SMALLEST_GROUP)).any():
@@ -73,7 +78,7 @@ def _mixing(stage: Stage, labels: Labels, order: NDArray[np.int64]) -> dict[str,
 
 def _biology(points: Floats, labels: Labels, seed: int) -> dict[str, float]:
     cell_type, all_cells = codes(labels.cell_type), max(len(points), 2)
-    known = cell_type >= min(int(cell_type.max()), 0)
+    known = _scored(cell_type)
     points, cell_type = points[known], cell_type[known]
     return {
         "cell type ASW": asw(points, cell_type, max_cells=all_cells),

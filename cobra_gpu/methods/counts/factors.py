@@ -36,8 +36,8 @@ SWEEPS = 8
 ROUNDING = 1e-9
 LEAST_DEPTH_VARIANCE = 1e-4
 
-Table = NDArray[np.float64]
-Priors = defaultdict[int, Prior]  # one for each round of shrinkage
+type Table = NDArray[np.float64]
+type Priors = defaultdict[int, Prior]  # one for each round of shrinkage
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from cobra_gpu.methods.soft.populations import SHAPE_CELLS, Merging, likeness, s
 
 MATCH = 0.55  # two samples of one type mostly co-express their genes more alike than this, and two types less
 SAME_SHAPE = 0.85
-PRESENT = 0.1  # a set of batches has a population if this share of its cells is in it
+PRESENT = 0.1  # this share of a set of batches' cells always counts as having a population
 MOST_SETS, MOST_CELLS = 20, 300
 
 
